@@ -20,11 +20,8 @@ function drawPage() {
   document.body.classList.toggle("drawer", app.isDrawerOpen);
   document.body.classList.toggle("still", Boolean(REPORT) || app.connection !== "live");
   byId("sidebar").hidden = Boolean(REPORT) || app.connection === "locked";
-  const advice = [
-    "The daemon does not answer. The page goes on by itself once it does: ",
-    h("code", {}, "piewfctl ui"),
-  ];
-  patch(byId("link"), app.connection === "lost" && advice);
+  const advice = "The daemon does not answer. The page goes on by itself once it does: ";
+  patch(byId("link"), app.connection === "lost" && [advice, h("code", "piewfctl ui")]);
   drawRuns();
   drawHeader(about);
   drawBanners();

@@ -22,7 +22,7 @@ export function button(label, onclick, { glyph, tone } = {}) {
   // The second half of a double click could meet the next question's button in the same place.
   const once = (/** @type {MouseEvent} */ { detail }) => void (detail < 2 && onclick());
   const properties = { type: "button", class: tone, "data-key": label, "aria-label": label, onclick: once };
-  return h("button.button", properties, glyph && icon(glyph), h("span", {}, label));
+  return h("button.button", properties, glyph && icon(glyph), h("span", label));
 }
 
 /**
@@ -85,7 +85,7 @@ export function textForm(subject, label, verb, send) {
     oninput: ({ target }) => drafts.set(subject, target.value),
   });
   Object.assign(field, { value: drafts.get(subject) ?? "" });
-  return h("form.composer", { "data-key": subject, onsubmit }, field, h("button.button.primary", {}, verb));
+  return h("form.composer", { "data-key": subject, onsubmit }, field, h("button.button.primary", verb));
 }
 
 /**
@@ -99,7 +99,7 @@ export function dialog(title, body, verb) {
   const element = /** @type {HTMLDialogElement} */ (byId("dialog"));
   const leave = button(verb ? "Cancel" : "Close", () => element.close());
   const agree = verb && button(verb, () => element.close(verb), { tone: "danger" });
-  element.replaceChildren(h("h2", { id: "dialog-title" }, title), h("div", {}, body), h("footer", {}, leave, agree));
+  element.replaceChildren(h("h2", { id: "dialog-title" }, title), h("div", body), h("footer", leave, agree));
   element.returnValue = "";
   element.showModal();
   return new Promise((resolve) => {
@@ -112,7 +112,7 @@ export function dialog(title, body, verb) {
  * @param {"good" | "bad"} tone
  */
 export function toast(text, tone) {
-  byId("toast").replaceChildren(h(`div.${tone}`, {}, text));
+  byId("toast").replaceChildren(h(`div.${tone}`, text));
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => byId("toast").replaceChildren(), tone === "bad" ? 2 * TOAST_MS : TOAST_MS);
 }
@@ -123,5 +123,5 @@ export function toast(text, tone) {
  * @param {...Child} more
  */
 export function notice(title, ...more) {
-  return h("div.notice", {}, h("strong", {}, title), h("p", {}, more));
+  return h("div.notice", h("strong", title), h("p", more));
 }

@@ -14,14 +14,16 @@ export function byId(id) {
 /**
  * Creates an element.
  * @param {string} selector A tag and its classes, as in `button.primary`.
- * @param {Properties} [properties] Attributes and handlers. `data-key` gives an element its identity for `patch`.
+ * @param {Properties | Child | Child[]} [first] Attributes and handlers, or the first child if it needs none.
  * @param {...(Child | Child[])} children
  */
-export function h(selector, properties = {}, ...children) {
+export function h(selector, first, ...children) {
+  if (!first || typeof first === "string" || first instanceof Node || Array.isArray(first))
+    return h(selector, {}, first, ...children);
   const [tag = "", ...classes] = selector.split(".");
   const namespace = SVG_TAGS.has(tag) ? "http://www.w3.org/2000/svg" : "http://www.w3.org/1999/xhtml";
   const element = /** @type {HTMLElement} */ (document.createElementNS(namespace, tag));
-  const { class: more, style, ...rest } = properties;
+  const { class: more, style, ...rest } = first;
   if (classes.length || more) element.setAttribute("class", [...classes, more || ""].join(" ").trim());
   if (style) element.style.cssText = String(style); // the policy forbids the attribute, but not this
   for (const [name, value] of Object.entries(rest)) {
@@ -35,6 +37,7 @@ export function h(selector, properties = {}, ...children) {
 
 /**
  * Updates an element's children in place to match these, so that focus, typing and a click survive.
+ * The attribute `data-key` gives a child its identity.
  * @param {Element} parent
  * @param {...(Child | Child[])} children
  */

@@ -77,5 +77,5 @@ export function mark(state) {
  */
 export function pill(state) {
   const { glyph, tone, words } = appearanceOf(state);
-  return h(`span.pill.${tone}`, {}, icon(glyph), words);
+  return h(`span.pill.${tone}`, icon(glyph), words);
 }

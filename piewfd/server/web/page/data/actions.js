@@ -49,9 +49,8 @@ export function resumeRun({ runId }, budget) {
 /** @param {Summary} run */
 export async function stopRun({ runId, workflowName }) {
   const text = "Its agents and commands are ended. A retry reuses all that it has completed.";
-  return (
-    (await dialog(`Stop ${workflowName}?`, text, "Stop")) && perform(`stop ${runId}`, () => call("stop", { runId }))
-  );
+  const isConfirmed = await dialog(`Stop ${workflowName}?`, text, "Stop");
+  return isConfirmed && perform(`stop ${runId}`, () => call("stop", { runId }));
 }
 
 /**

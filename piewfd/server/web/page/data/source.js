@@ -53,25 +53,15 @@ export async function redeem(ticket) {
  * @param {object} body
  */
 async function post(path, secret, body) {
-  /** @type {[number, Reply]} */
-  let [status, reply] = [
-    503,
-    { error: { data: { code: "DAEMON_UNAVAILABLE", message: "The daemon does not answer." } } },
-  ];
-  try {
-    const headers = { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" };
-    // Under `no-referrer` a browser may call its own origin "null", which the daemon refuses.
-    const response = await fetch(path, {
-      method: "POST",
-      headers,
-      body: JSON.stringify(body),
-      referrerPolicy: "same-origin",
-    });
-    [status, reply] = [response.status, await response.json()];
-  } catch {}
-  if (reply.error)
-    throw new RpcError(reply.error.data, status === 401 ? "locked" : status === 503 ? "lost" : undefined);
-  return reply.result;
+  const headers = { Authorization: `Bearer ${secret}`, "Content-Type": "application/json" };
+  // Under `no-referrer` a browser may call its own origin "null", which the daemon refuses.
+  const sent = fetch(path, { method: "POST", headers, body: JSON.stringify(body), referrerPolicy: "same-origin" });
+  /** @type {Reply | undefined} */
+  const reply = await sent.then((response) => response.json()).catch(() => {});
+  if (!reply) throw new RpcError({ code: "DAEMON_UNAVAILABLE", message: "The daemon does not answer." }, "lost");
+  if (!reply.error) return reply.result;
+  const { status } = await sent;
+  throw new RpcError(reply.error.data, status === 401 ? "locked" : status === 503 ? "lost" : undefined);
 }
 
 /**

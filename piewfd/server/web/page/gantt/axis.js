@@ -170,10 +170,8 @@ function idleMark(span, width, since, until) {
 
 /** @param {number} time */
 function tickLabel(time) {
-  const [hours, minutes, seconds] = [
-    Math.floor(time / HOUR),
-    Math.floor((time % HOUR) / MINUTE),
-    (time % MINUTE) / 1000,
-  ];
+  const hours = Math.floor(time / HOUR);
+  const minutes = Math.floor((time % HOUR) / MINUTE);
+  const seconds = (time % MINUTE) / 1000;
   return [hours && `${hours}h`, minutes && `${minutes}m`, seconds && `${seconds}s`].filter(Boolean).join(" ") || "0";
 }

@@ -28,15 +28,12 @@ export function ganttTools() {
   const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => update({ search: target.value });
   const search = { id: "search", type: "search", placeholder: "Find", "aria-label": "Find a row", oninput };
   const onclick = () => update({ onlyCritical: !app.onlyCritical });
+  const title = "Show only the critical path (c)";
   return h(
     "div.tools",
     { "data-key": app.runId },
     h("input", { ...search, value: app.search }),
-    h(
-      "button.button.toggle",
-      { "aria-pressed": app.onlyCritical, title: "Show only the critical path (c)", onclick },
-      "Critical path",
-    ),
+    h("button.button.toggle", { "aria-pressed": app.onlyCritical, title, onclick }, "Critical path"),
     iconButton("minus", "Zoom out (-)", () => zoomBy(2)),
     iconButton("plus", "Zoom in (+)", () => zoomBy(1 / 2)),
     iconButton("fit", "Show all the time (0)", () => update({ zoom: undefined })),
@@ -46,18 +43,14 @@ export function ganttTools() {
 /** @param {Run} run */
 export function drawGantt(run) {
   if (drawn.run !== run) byId("scroller").scrollTop = 0;
-  if (!drawn.run)
-    patch(
-      byId("legend"),
-      LEGEND.map(([kind, words]) => h("span", {}, h(`i.bar.${kind}`), words)),
-    );
+  if (!drawn.run) byId("legend").append(...LEGEND.map(([kind, words]) => h("span", h(`i.bar.${kind}`), words)));
   const span = shownSpan(run);
   const axis = byId("axis");
   const width = axis.querySelector(".track")?.clientWidth || axis.clientWidth / 2;
   const now = !isInactive(run.latest.run.state) && h("i.now", { style: `left: ${percentIn(span, run.now)}%` });
-  const headings = [h("span.name", {}, "Operation"), h("span.figure.spend", {}, "Cost"), h("span.figure", {}, "Time")];
-  patch(axis, h("div.label", {}, headings), h("div.track", {}, axisMarks(span, width)));
-  patch(byId("grid"), h("div.label"), h("div.track", {}, axisMarks(span, width), now));
+  const headings = [h("span.name", "Operation"), h("span.figure.spend", "Cost"), h("span.figure", "Time")];
+  patch(axis, h("div.label", headings), h("div.track", axisMarks(span, width)));
+  patch(byId("grid"), h("div.label"), h("div.track", axisMarks(span, width), now));
   patch(byId("cost"), costView(run, span));
   drawRows(run, true);
 }
@@ -75,7 +68,7 @@ export function drawRows(run, hasChanged) {
     rows.slice(from, Math.max(from, to)).map((row, offset) => rowView(run, row, from + offset, span));
   if (hasChanged || first >= drawn.last || last <= drawn.first) {
     const nothing = app.search || app.onlyCritical ? "No row matches." : "No operation has begun.";
-    patch(holder, views(first, last), !rows.length && h("p.quiet", {}, nothing));
+    patch(holder, views(first, last), !rows.length && h("p.quiet", nothing));
   } else {
     for (let index = drawn.first; index < first; index++) holder.firstChild?.remove();
     for (let index = last; index < drawn.last; index++) holder.lastChild?.remove();
@@ -91,7 +84,7 @@ export function drawRows(run, hasChanged) {
  * @param {Run} run
  * @param {Span} span
  */
-export function costView(run, span) {
+function costView(run, span) {
   const { budget = {}, run: about } = run.latest;
   if (!about.usage.tokens && !budget.costUsd && !budget.tokens) return [];
   const isPriced = budget.costUsd || (about.usage.costUsd > 0 && !budget.tokens);
@@ -115,13 +108,13 @@ export function costView(run, span) {
     h("path.line", { d: line }),
   );
   const thresholds = limits.map(([kind, limit]) =>
-    h(`div.threshold.${kind}`, { style: `top: ${heightOf(limit)}%` }, h("span", {}, `${kind} limit ${show(limit)}`)),
+    h(`div.threshold.${kind}`, { style: `top: ${heightOf(limit)}%` }, h("span", `${kind} limit ${show(limit)}`)),
   );
-  const choices = /** @type {const} */ (["costUsd", "tokens"]);
-  const chooser = tabs(
-    choices.map((each) => [each, DIMENSIONS[each].name]),
-    dimension,
-    (costDimension) => update({ costDimension }),
-  );
-  return [h("div.label", {}, chooser, h("strong", {}, show(used))), h("div.track", {}, chart, thresholds)];
+  /** @type {["costUsd" | "tokens", string][]} */
+  const choices = [
+    ["costUsd", DIMENSIONS.costUsd.name],
+    ["tokens", DIMENSIONS.tokens.name],
+  ];
+  const chooser = tabs(choices, dimension, (costDimension) => update({ costDimension }));
+  return [h("div.label", chooser, h("strong", show(used))), h("div.track", chart, thresholds)];
 }

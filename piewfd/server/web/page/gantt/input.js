@@ -95,6 +95,7 @@ function press({ key, shiftKey }) {
   const row = rows[at];
   const page = Math.floor(byId("scroller").clientHeight / ROW_PX);
   const isNotable = (/** @type {Row} */ each) => !isGroup(each) && !QUIET_STATES.includes(each.state);
+  const parentIndex = () => rows.findLastIndex(({ depth }, index) => index < at && depth < (row?.depth ?? 0));
   /** @type {Record<string, () => unknown>} */
   const effects = {
     ArrowDown: () => moveTo(rows, at + 1),
@@ -108,11 +109,7 @@ function press({ key, shiftKey }) {
     ArrowLeft() {
       if (shiftKey) panBy(-0.2);
       else if (row?.isOpen) toggle(row);
-      else if (row?.depth)
-        moveTo(
-          rows,
-          rows.findLastIndex(({ depth }, index) => index < at && depth < row.depth),
-        );
+      else if (row?.depth) moveTo(rows, parentIndex());
     },
     Enter: () => update({ isInspecting: !app.isInspecting }),
     z: () => zoomToRow(row),

@@ -136,21 +136,16 @@ export function rowView(run, row, index, span) {
   const { operations, finished } = progressOf(row);
   const spent = lane && !isGroup(row) ? timeSpent(lane, run.now) : { running: (row.end ?? run.now) - row.start };
   const time = (spent.running ?? 0) + (spent.waiting ?? 0);
+  const trail = [...scope.slice(-2), row.kind === "shell" ? "$ " : ""].join(" › ");
   const label = h(
     "div.label",
     { style: `--depth: ${row.depth}` },
-    h("span.twisty", {}, row.isOpen !== undefined && icon("fold")),
-    row.call && row.state === "completed" ? h("span.mark.idle", {}, icon("tool")) : mark(row.state),
-    h(
-      "span.name",
-      { title: [...scope, row.title].join(" › ") },
-      scope.length > 0 && h("span.trail", {}, `${scope.slice(-2).join(" › ")} › `),
-      row.kind === "shell" && h("span.trail", {}, "$ "),
-      row.title,
-    ),
-    operations > 0 && h("span.tally", {}, `${whole(finished)}/${whole(operations)}`),
-    h("span.figure.spend", {}, cost > 0 && dollars(cost)),
-    h("span.figure", {}, "running" in spent || "waiting" in spent ? duration(time) : Object.keys(spent).at(-1)),
+    h("span.twisty", row.isOpen !== undefined && icon("fold")),
+    row.call && row.state === "completed" ? h("span.mark.idle", icon("tool")) : mark(row.state),
+    h("span.name", { title: [...scope, row.title].join(" › ") }, trail && h("span.trail", trail), row.title),
+    operations > 0 && h("span.tally", `${whole(finished)}/${whole(operations)}`),
+    h("span.figure.spend", cost > 0 && dollars(cost)),
+    h("span.figure", "running" in spent || "waiting" in spent ? duration(time) : Object.keys(spent).at(-1)),
   );
   const properties = {
     id: `row-${index}`,
@@ -178,9 +173,8 @@ function barsOf(run, row, span) {
   const bar = (kind, from, to, title = kind) => {
     const [left, right] = [Math.max(percentIn(span, from), -1), Math.min(percentIn(span, to), 101)];
     const style = `left: ${left.toFixed(3)}%; width: ${(right - left).toFixed(3)}%`;
-    return (
-      right >= left && h(`i.bar.${kind}`, { style, title: to > from ? `${title}, ${duration(to - from)}` : title })
-    );
+    const tooltip = to > from ? `${title}, ${duration(to - from)}` : title;
+    return right >= left && h(`i.bar.${kind}`, { style, title: tooltip });
   };
   const { lane, start, end = run.now } = row;
   if (!lane || isGroup(row)) return [bar(row.call ? "running" : "extent", start, end, row.title)];

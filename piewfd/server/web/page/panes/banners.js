@@ -27,7 +27,7 @@ export function drawBanners() {
     nulls && card("nulls", "stalled", "Not all of it worked", nulls.message),
     waitingOn.slice(0, MOST_BANNERS).map((blocker) => blockerCard(run, blocker)),
     waitingOn.length > MOST_BANNERS &&
-      h("p.quiet", {}, `${count(waitingOn.length - MOST_BANNERS, "more question")} will follow.`),
+      h("p.quiet", `${count(waitingOn.length - MOST_BANNERS, "more question")} will follow.`),
   );
 }
 
@@ -43,8 +43,8 @@ function card(key, state, title, words, controls) {
     `section.card.${state === "failed" ? "bad" : "wait"}`,
     { "data-key": `${app.runId} ${key}`, "aria-label": title },
     mark(state),
-    h("div.words", {}, h("strong", {}, title), h("div", {}, words)),
-    controls && !REPORT && h("div.means", {}, controls),
+    h("div.words", h("strong", title), h("div", words)),
+    controls && !REPORT && h("div.means", controls),
   );
 }
 
@@ -58,16 +58,14 @@ function blockerCard(run, blocker) {
     button("Approve", () => respondTo(run, blocker, { approved: true }), { tone: "primary" }),
     button("Reject", () => respondTo(run, blocker, { approved: false })),
   ];
-  const asked = [plain(prompt ?? ""), ...contextLines(context).map((line) => h("code.context", {}, plain(line)))];
+  const asked = [plain(prompt ?? ""), ...contextLines(context).map((line) => h("code.context", plain(line)))];
   if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, approveOrReject);
   if (kind === "ask") {
     const answer = (/** @type {string} */ text) => respondTo(run, blocker, { text });
     const isOpen = blocker.freeform || !choices.length;
     const written = isOpen && textForm(`${run.runId} ask ${name}`, "Your answer", "Answer", answer);
-    return card(name, "awaiting_input", name, asked, [
-      ...choices.map((each) => button(each, () => answer(each))),
-      written,
-    ]);
+    const buttons = choices.map((each) => button(each, () => answer(each)));
+    return card(name, "awaiting_input", name, asked, [...buttons, written]);
   }
   if (kind === "proposal")
     return card(kind, "awaiting_input", "A new budget", limitsOf(blocker.proposed ?? {}), approveOrReject);
@@ -75,7 +73,7 @@ function blockerCard(run, blocker) {
   if (budget)
     return card(kind, "budget_exhausted", "The budget is used up", "Nothing is lost.", [raiseForm(run, budget)]);
   const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? blockerLabel(kind);
-  const words = command ? [message.slice(0, -command.length), h("code", {}, command)] : message;
+  const words = command ? [message.slice(0, -command.length), h("code", command)] : message;
   return card(`${kind} ${blocker.provider}`, kind === "pause" ? "paused" : "stalled", title, words);
 }
 
@@ -117,7 +115,7 @@ function raiseForm(run, advised) {
   };
   const fields = Object.entries(advised).map(([name, { hard }]) => {
     const step = name === "costUsd" ? "any" : 1;
-    return h("label", {}, units[name], h("input", { type: "number", name, value: hard, min: 0, step, required: true }));
+    return h("label", units[name], h("input", { type: "number", name, value: hard, min: 0, step, required: true }));
   });
-  return h("form.raise", { onsubmit }, fields, h("button.button.primary", {}, "Raise and resume"));
+  return h("form.raise", { onsubmit }, fields, h("button.button.primary", "Raise and resume"));
 }

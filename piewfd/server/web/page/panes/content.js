@@ -60,7 +60,7 @@ function drawTextTab(run, tab) {
       const { svg } = await call("trajectory.picture", { runId });
       const src = `data:image/svg+xml,${encodeURIComponent(svg)}`; // as an image, it can run and load nothing
       const picture = h("img.picture", { src, alt: "The graph, with each node's state and the edges that were taken" });
-      return h("label.drawing", {}, h("span", {}, h("input", { type: "checkbox" }), "Full size"), picture);
+      return h("label.drawing", h("span", h("input", { type: "checkbox" }), "Full size"), picture);
     });
   }
 }
@@ -70,34 +70,21 @@ function logView({ lines }) {
   const hidden = lines.length - MOST_LOG_LINES;
   const shown = lines
     .slice(-MOST_LOG_LINES)
-    .map(({ at, source, text }) => h(`li.${source}`, {}, h("time", {}, clock(at)), h("span", {}, plain(text))));
-  return h("ol.log", {}, hidden > 0 && h("li.run", {}, `piewfctl events has ${count(hidden, "earlier line")}.`), shown);
+    .map(({ at, source, text }) => h(`li.${source}`, h("time", clock(at)), h("span", plain(text))));
+  return h("ol.log", hidden > 0 && h("li.run", `piewfctl events has ${count(hidden, "earlier line")}.`), shown);
 }
 
 function emptyNotice() {
   const { connection, loadError, runId } = app;
-  const command = (/** @type {string} */ text) => h("code", {}, text);
+  const [ui, launch] = [h("code", "piewfctl ui"), h("code", "piewfctl run FILE")];
   if (connection === "locked")
-    return notice(
-      "This browser is not let in",
-      "Run ",
-      command("piewfctl ui"),
-      " and open the address that it prints.",
-    );
+    return notice("This browser is not let in", "Run ", ui, " and open the address that it prints.");
   if (loadError && app.overviews.some(({ run, legacy }) => legacy && run.runId === runId)) {
-    const advice = command(`piewfctl status ${runId.slice(0, 8)}`);
-    return notice(
-      "This run is read-only",
-      "pi-extensible-workflows left it, with no timeline. For its agents: ",
-      advice,
-    );
+    const advice = h("code", `piewfctl status ${runId.slice(0, 8)}`);
+    const cause = "pi-extensible-workflows left it, with no timeline. For its agents: ";
+    return notice("This run is read-only", cause, advice);
   }
-  if (loadError) return notice("This run has no timeline", command(loadError.code), ` ${loadError.message}`);
-  if (connection !== "live" || runId) return h("p.quiet.late", {}, "Loading…");
-  return notice(
-    "No runs yet",
-    "Start one with ",
-    command("piewfctl run FILE"),
-    ", or ask Pi for a workflow. It appears here by itself.",
-  );
+  if (loadError) return notice("This run has no timeline", h("code", loadError.code), ` ${loadError.message}`);
+  if (connection !== "live" || runId) return h("p.quiet.late", "Loading…");
+  return notice("No runs yet", "Start one with ", launch, ", or ask Pi for a workflow. It appears here by itself.");
 }

@@ -18,16 +18,16 @@ export function drawHeader(about) {
   const { run } = app;
   const overview = app.overviews.find((each) => each.run.runId === about?.runId);
   const state = about && pill((run?.latest ?? overview)?.displayState ?? about.state);
-  const title = about && h("div.title", {}, h("h1", { title: about.workflowName }, about.workflowName), state);
+  const title = about && h("div.title", h("h1", { title: about.workflowName }, about.workflowName), state);
   const dimensions = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
   const totals = about && dimensions.map((each) => total(each, about, run?.latest));
   const always = [iconButton("keys", "Keys (?)", showKeys), iconButton("theme", "Light or dark (t)", switchTheme)];
   patch(
     byId("head"),
     !REPORT && iconButton("menu", "Show the runs", () => update({ isDrawerOpen: true })),
-    h("div.identity", {}, title, about && byline(about, run?.latest)),
-    totals && h("dl.totals", {}, totals),
-    h("div.controls", {}, run && !REPORT && runControls(run), always),
+    h("div.identity", title, about && byline(about, run?.latest)),
+    totals && h("dl.totals", totals),
+    h("div.controls", run && !REPORT && runControls(run), always),
     run && retries(run.latest),
   );
 }
@@ -59,20 +59,18 @@ function byline(run, timeline) {
     run.simulated && "dry run",
     h("span", { title: run.cwd }, folderName(run.cwd)),
     dated(run.createdAt),
-    timeline?.forkedFrom && h("span", {}, "fork of ", runLink(timeline.forkedFrom)),
+    timeline?.forkedFrom && h("span", "fork of ", runLink(timeline.forkedFrom)),
     timeline?.description,
     REPORT && `report of ${dated(REPORT.timeline.at)}`,
   ];
-  return h(
-    "p.byline",
-    {},
-    parts.map((part) => part && h("span", {}, part)),
-  );
+  const spans = parts.map((part) => part && h("span", part));
+  return h("p.byline", spans);
 }
 
 /** @param {string} runId */
 export function runLink(runId) {
-  return h(REPORT ? "span" : "a", { href: REPORT ? undefined : addressOf(runId) }, h("code", {}, runId.slice(0, 8)));
+  const shortId = h("code", runId.slice(0, 8));
+  return REPORT ? shortId : h("a", { href: addressOf(runId) }, shortId);
 }
 
 /**
@@ -87,10 +85,10 @@ function total(dimension, { usage }, timeline) {
   const measured = gauge(usage[dimension], budget[dimension] ?? {}, crossed);
   const tone = measured?.crossing === "soft" ? "wait" : measured?.crossing ? "bad" : "busy";
   const bar = measured && [
-    h("span.limit", {}, ` of ${show(measured.limit)}`),
-    h(`span.gauge.${tone}`, {}, h("i", { style: `width: ${Math.min(measured.percent, 100)}%` })),
+    h("span.limit", ` of ${show(measured.limit)}`),
+    h(`span.gauge.${tone}`, h("i", { style: `width: ${Math.min(measured.percent, 100)}%` })),
   ];
-  return h("div", {}, h("dt", {}, name), h("dd", {}, show(usage[dimension]), bar));
+  return h("div", h("dt", name), h("dd", show(usage[dimension]), bar));
 }
 
 /** @param {Timeline} timeline */
@@ -98,12 +96,8 @@ function retries({ run, family }) {
   const steps = family?.map(({ runId, state }, index) => {
     const place = { "aria-current": runId === run.runId ? "page" : undefined, title: runId };
     const name = index ? `Retry ${index}` : "First run";
-    return h(
-      `${REPORT ? "span" : "a"}.step`,
-      { href: REPORT ? undefined : addressOf(runId), ...place },
-      mark(state),
-      name,
-    );
+    const href = REPORT ? undefined : addressOf(runId);
+    return h(href ? "a.step" : "span.step", { href, ...place }, mark(state), name);
   });
-  return steps && h("nav.retries", { "aria-label": "Retries" }, h("div", {}, steps));
+  return steps && h("nav.retries", { "aria-label": "Retries" }, h("div", steps));
 }

@@ -42,36 +42,26 @@ export function drawInspector() {
   const about = run.latest.run;
   const mayRerun =
     !REPORT && hasEnded(about.state) && !about.subagent && row.lane?.state === "completed" && !isGroup(row);
+  const close = iconButton("close", "Close the details (Esc)", () => update({ isInspecting: false }));
+  const facts = factsOf(run, row).flatMap(([name, value]) => (value ? [h("dt", name), h("dd", value)] : []));
   patch(
     byId("facts"),
-    h(
-      "div.title",
-      {},
-      h("h2", {}, row.title),
-      iconButton("close", "Close the details (Esc)", () => update({ isInspecting: false })),
-    ),
+    h("div.title", h("h2", row.title), close),
     h(
       "div.badges",
-      {},
       pill(row.state),
-      row.isCritical && h("span.pill.crit", {}, "Critical path"),
+      row.isCritical && h("span.pill.crit", "Critical path"),
       mayRerun && lane && button("Run again", () => rerunLanes(about, [lane]), { glyph: "reused" }),
     ),
-    h(
-      "dl.facts",
-      {},
-      factsOf(run, row).flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
-    ),
-    row.lane?.error && h("p.error", {}, h("code", {}, row.lane.error.code), ` ${plain(row.lane.error.message)}`),
-    row.kind === "tool" && h("p.quiet", {}, "A tool's arguments and result are private."),
+    h("dl.facts", facts),
+    row.lane?.error && h("p.error", h("code", row.lane.error.code), ` ${plain(row.lane.error.message)}`),
+    row.kind === "tool" && h("p.quiet", "A tool's arguments and result are private."),
     kind && tabs(offered, kind, (text) => update({ text })),
   );
   const maySteer = !REPORT && lane?.kind === "agent" && !hasEnded(lane.state);
   const label = "Steer: it reads this before its next turn";
-  patch(
-    byId("steering"),
-    maySteer && textForm(`${run.id} ${lane.id}`, label, "Send", (text) => steerAgent(about, lane, text)),
-  );
+  const form = maySteer && textForm(`${run.id} ${lane.id}`, label, "Send", (text) => steerAgent(about, lane, text));
+  patch(byId("steering"), form);
   if (lane && kind) readText(run, lane, kind);
   else reading.clear();
 }
@@ -122,6 +112,8 @@ function factsOf(run, row) {
   }
   const { accounting: used, attempts = 0 } = lane;
   const times = Object.entries(timeSpent(lane, run.now)).map(([doing, time]) => `${duration(time)} ${doing}`);
+  const hasExited = lane.kind === "shell" && lane.state === "completed";
+  const tokens = used && `${compact(used.input)} tokens in, ${compact(used.output)} out`;
   const cached = used?.cacheRead ? `, ${compact(used.cacheRead)} cached` : "";
   return [
     ["Reused from", lane.reusedFrom && runLink(lane.reusedFrom)],
@@ -130,22 +122,14 @@ function factsOf(run, row) {
     ["Model", lane.model],
     ["Role", lane.role],
     ["Attempts", attempts > 1 && whole(attempts)],
-    [
-      "Cost",
-      used
-        ? `${dollars(used.cost)}, ${compact(used.input)} tokens in, ${compact(used.output)} out${cached}`
-        : cost && dollars(cost),
-    ],
-    [
-      "Exit code",
-      lane.kind === "shell" && lane.state === "completed" && String(lane.exitCode ?? "none: a signal ended it"),
-    ],
+    ["Cost", used ? `${dollars(used.cost)}, ${tokens}${cached}` : cost && dollars(cost)],
+    ["Exit code", hasExited && String(lane.exitCode ?? "none: a signal ended it")],
     ["Variables", lane.variables?.join(", ")],
     ["Answer", lane.answer],
     ["Steered", lane.steering?.join("\n")],
     ["Queue", lane.queue],
     ["Worker", lane.worker],
     ["Worktree", lane.worktree],
-    ["Path", h("code", {}, lane.id)],
+    ["Path", h("code", lane.id)],
   ];
 }

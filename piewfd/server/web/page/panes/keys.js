@@ -25,15 +25,9 @@ const KEY_HELP = [
 ];
 
 export function showKeys() {
-  const rows = KEY_HELP.flatMap(([keys = "", effect]) => [
-    h(
-      "dt",
-      {},
-      keys.split(" ").map((key) => h("kbd", {}, key)),
-    ),
-    h("dd", {}, effect),
-  ]);
-  dialog("Keys", h("dl.key-list", {}, rows));
+  const keycaps = (/** @type {string} */ keys) => keys.split(" ").map((key) => h("kbd", key));
+  const rows = KEY_HELP.flatMap(([keys = "", effect]) => [h("dt", keycaps(keys)), h("dd", effect)]);
+  dialog("Keys", h("dl.key-list", rows));
 }
 
 /** @param {number} step */

@@ -38,15 +38,14 @@ export class Reader {
     if (!isNew && (this.#shown?.isBusy || this.#shown?.version === version)) return;
     const shown = { subject, version, isBusy: true };
     this.#shown = shown;
-    if (isNew) element.replaceChildren(h("p.quiet.late", {}, "Loading…"));
+    if (isNew) element.replaceChildren(h("p.quiet.late", "Loading…"));
 
     const began = performance.now();
     const view = await fetchView().catch((error) => {
       if (!(error instanceof RpcError)) throw error;
-      if (error.connection) shown.version = Number.NaN; // NaN equals no version, so it is fetched again
-      return error.connection
-        ? undefined
-        : notice("This cannot be shown", h("code", {}, error.code), ` ${error.message}`);
+      if (!error.connection) return notice("This cannot be shown", h("code", error.code), ` ${error.message}`);
+      shown.version = Number.NaN; // NaN equals no version, so it is fetched again
+      return undefined;
     });
     if (view && this.#shown === shown) {
       const wasAtEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 24;
@@ -68,11 +67,11 @@ export class Reader {
  */
 export function artifactView({ text: printed, format }) {
   const text = plain(printed);
-  if (!text.trim()) return h("p.quiet", {}, "Nothing.");
+  if (!text.trim()) return h("p.quiet", "Nothing.");
   const excess = text.length - LONGEST_TEXT;
-  if (excess <= 0) return format === "md" ? markdown(text) : h("pre.plain", {}, text);
-  const gap = h("span.gap", {}, `${count(excess, "character")} are left out here. piewfctl dump writes them all.`);
-  return h("pre.plain", {}, text.slice(0, LONGEST_TEXT / 2), gap, text.slice(-LONGEST_TEXT / 2));
+  if (excess <= 0) return format === "md" ? markdown(text) : h("pre.plain", text);
+  const gap = h("span.gap", `${count(excess, "character")} are left out here. piewfctl dump writes them all.`);
+  return h("pre.plain", text.slice(0, LONGEST_TEXT / 2), gap, text.slice(-LONGEST_TEXT / 2));
 }
 
 /** The headings that the daemon gives a transcript's messages. */
@@ -82,7 +81,7 @@ const SPEAKERS = ["## Task", "## Agent", "## Note"];
  * Renders headings, quotes, code and bold text. HTML, links and images stay plain text.
  * @param {string} text
  */
-export function markdown(text) {
+function markdown(text) {
   const lines = text.split("\n");
   const blocks = [];
   let at = 0;
@@ -96,33 +95,28 @@ export function markdown(text) {
     const fence = /^`{3,}(?=[^`]*$)/.exec(line)?.[0];
     if (fence) {
       at++;
-      blocks.push(
-        h(
-          "pre",
-          {},
-          takeWhile((each) => each.trimEnd() !== fence),
-        ),
-      );
+      const code = takeWhile((each) => each.trimEnd() !== fence);
+      blocks.push(h("pre", code));
       at++;
     } else if (line.startsWith("> ")) {
-      blocks.push(h("blockquote", {}, inline(takeWhile((each) => each.startsWith(">")).replace(/^> ?/gm, ""))));
+      blocks.push(h("blockquote", inline(takeWhile((each) => each.startsWith(">")).replace(/^> ?/gm, ""))));
     } else if (/^#{1,6} /.test(line)) {
       const heading = line.replace(/^#+ /, "");
       blocks.push(h(SPEAKERS.includes(line) ? `h3.speaker.${heading.toLowerCase()}` : "h3", {}, inline(heading)));
       at++;
     } else if (line.trim()) {
       const from = at;
-      blocks.push(h("p", {}, inline(takeWhile((each) => at === from || !/^(\s*$|```|> |#{1,6} )/.test(each)))));
+      blocks.push(h("p", inline(takeWhile((each) => at === from || !/^(\s*$|```|> |#{1,6} )/.test(each)))));
     } else at++;
   }
-  return h("div.prose", {}, blocks);
+  return h("div.prose", blocks);
 }
 
 /** @param {string} text */
 function inline(text) {
   return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, index) => {
     if (index % 2 === 0) return part;
-    return part.startsWith("`") ? h("code", {}, part.slice(1, -1)) : h("strong", {}, part.slice(2, -2));
+    return part.startsWith("`") ? h("code", part.slice(1, -1)) : h("strong", part.slice(2, -2));
   });
 }
 
@@ -136,11 +130,10 @@ export function diffView({ worktrees, notes = [] }) {
   const room = { lines: MOST_DIFF_LINES };
   return h(
     "div.diff",
-    {},
-    notes.map((note) => h("p.quiet", {}, note)),
-    !worktrees.length && h("p.quiet", {}, "No changes."),
-    worktrees.flatMap((each) => [worktrees.length > 1 && h("h3", {}, each.branch), ...fileViews(each, room)]),
-    room.lines < 0 && h("p.quiet", {}, "The rest is too long for a page. piewfctl diff has it all."),
+    notes.map((note) => h("p.quiet", note)),
+    !worktrees.length && h("p.quiet", "No changes."),
+    worktrees.flatMap((each) => [worktrees.length > 1 && h("h3", each.branch), ...fileViews(each, room)]),
+    room.lines < 0 && h("p.quiet", "The rest is too long for a page. piewfctl diff has it all."),
   );
 }
 
@@ -160,10 +153,9 @@ function fileViews({ files, patchBase64 = "" }, room) {
     const hunks = start < 0 ? [] : lines.slice(start);
     const body = lineViews(hunks.slice(0, room.lines));
     room.lines -= hunks.length + 1;
-    const counts = file &&
-      !file.binary && [h("ins", {}, `+${whole(file.added)}`), h("del", {}, `−${whole(file.removed)}`)];
-    const heading = h("header", {}, h("span", {}, file?.path ?? lines[0]), counts, file?.binary && "binary");
-    return [h("section.file", {}, heading, body)];
+    const counts = file && !file.binary && [h("ins", `+${whole(file.added)}`), h("del", `−${whole(file.removed)}`)];
+    const heading = h("header", h("span", file?.path ?? lines[0]), counts, file?.binary && "binary");
+    return [h("section.file", heading, body)];
   });
 }
 
@@ -175,11 +167,6 @@ function lineViews(lines) {
     if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
     const kind = { "+": "added", "-": "removed", " ": "same" }[line.charAt(0)];
     const numbers = [kind && kind !== "added" && String(before++), kind && kind !== "removed" && String(after++)];
-    return h(
-      `div.line.${kind ?? "hunk"}`,
-      {},
-      numbers.map((number) => h("i", {}, number)),
-      h("span", {}, line),
-    );
+    return h(`div.line.${kind ?? "hunk"}`, ...numbers.map((number) => h("i", number)), h("span", line));
   });
 }

@@ -25,7 +25,7 @@ export function listenToRuns() {
   filter.oninput = () => update({ runFilter: filter.value });
   const shut = () => update({ isDrawerOpen: false });
   byId("runs").onclick = ({ target }) => target instanceof Element && target.closest("a") && shut();
-  patch(byId("brand"), icon("logo"), h("strong", {}, "Trajectory"), iconButton("close", "Hide the runs", shut));
+  patch(byId("brand"), icon("logo"), h("strong", "Trajectory"), iconButton("close", "Hide the runs", shut));
 }
 
 export function drawRuns() {
@@ -38,10 +38,10 @@ export function drawRuns() {
   patch(
     byId("runs"),
     [...groups].flatMap(([rank, overviews]) => [
-      h("h2", { "data-key": rank }, SECTIONS[rank], h("span", {}, whole(overviews.length))),
+      h("h2", { "data-key": rank }, SECTIONS[rank], h("span", whole(overviews.length))),
       ...overviews.map(runEntry),
     ]),
-    !groups.size && app.runFilter && h("p.quiet", {}, "No run matches."),
+    !groups.size && app.runFilter && h("p.quiet", "No run matches."),
     hasMore && button("Show older runs", showMore),
   );
   const current = byId("runs").querySelector("[aria-current]");
@@ -54,23 +54,18 @@ function runEntry(overview) {
   const { run, phase, running, obstacles = [] } = overview;
   const isOver = sectionOf(overview) === 2;
   const need = !isOver && needLabel(overview);
-  const doing = [obstacles[0] && blockerLabel(obstacles[0]), phase, running && `${running} at work`]
-    .filter(Boolean)
-    .join(" · ");
+  const joined = (/** @type {unknown[]} */ ...parts) => parts.filter(Boolean).join(" · ");
+  const doing = joined(obstacles[0] && blockerLabel(obstacles[0]), phase, running && `${running} at work`);
   const kind = (overview.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
+  const about = joined(kind, run.nulls && `${whole(run.nulls)} gave null`, doing || folderName(run.cwd));
   const isCurrent = Boolean(app.runId) && run.runId.startsWith(app.runId);
   return h(
     "a.entry",
     { href: addressOf(run.runId), "data-key": run.runId, "aria-current": isCurrent ? "page" : undefined },
     mark(overview.displayState),
     h("span.name", { title: run.workflowName }, run.workflowName),
-    h("span.figure", {}, run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
-    h(
-      "span.about",
-      { class: (need || run.nulls) && "wait" },
-      need ||
-        [kind, run.nulls && `${whole(run.nulls)} gave null`, doing || folderName(run.cwd)].filter(Boolean).join(" · "),
-    ),
-    h("span.figure", {}, isOver || need ? ago(run.updatedAt) : duration(run.usage.durationMs)),
+    h("span.figure", run.usage.costUsd > 0 && dollars(run.usage.costUsd)),
+    h("span.about", { class: (need || run.nulls) && "wait" }, need || about),
+    h("span.figure", isOver || need ? ago(run.updatedAt) : duration(run.usage.durationMs)),
   );
 }
