@@ -7,7 +7,7 @@ from collections import Counter
 from piewf_protocol.budget import Accounting, Usage
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.results import Advice, AgentStatus, Status
-from piewf_protocol.states import ENDED, INACTIVE, OperationStatus, RunStatus
+from piewf_protocol.states import ENDED, INACTIVE, RunStatus
 from piewf_protocol.tree import Legacy, Listed, Node, Reason, Tree
 from piewfd.legacy.files import Agent, LegacyRun, Problem, completed_paths
 
@@ -120,10 +120,6 @@ def _state(run: LegacyRun) -> RunStatus:
     return run.state.state if run.is_pi_open or run.state.state in INACTIVE else "interrupted"
 
 
-def _agent_state(run: LegacyRun, agent: Agent) -> OperationStatus:
-    return "cancelled" if _state(run) in INACTIVE and agent.state not in ENDED else agent.state
-
-
 def _agent(run: LegacyRun, agent: Agent) -> AgentStatus:
     last, model = agent.attempt_details[-1] if agent.attempt_details else None, agent.model
     locator = last.session.get("locator") if last else None
@@ -131,7 +127,7 @@ def _agent(run: LegacyRun, agent: Agent) -> AgentStatus:
     return AgentStatus(
         id=agent.id,
         path=agent.result_path or agent.id,
-        state=_agent_state(run, agent),
+        state="cancelled" if _state(run) in INACTIVE and agent.state not in ENDED else agent.state,
         accounting=agent.accounting,
         last_event_at=run.updated_at,
         title=agent.label or agent.name,

@@ -22,7 +22,6 @@ from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.server import connection
 from piewfd.server.handlers.table import dispatcher
 from piewfd.server.instance import BootMarker, Instance, listening
-from piewfd.server.web.access import GrantFile
 from piewfd.server.web.switch import PageService
 from piewfd.store.environments import Environments
 from piewfd.system.files import make_runtime_folder
@@ -64,7 +63,7 @@ async def serve(
             await services.governor_io.start(background)
             supervisor.on_finish.append(partial(apply_retention, supervisor))
             async with anyio.create_task_group() as clients:
-                page = PageService(clients, GrantFile(runtime), lambda: _connect_in_process(clients, handler))
+                page = PageService(clients, runtime, lambda: _connect_in_process(clients, handler))
                 handler: connection.Handler = dispatcher(supervisor, instance, page)
                 clients.start_soon(page.recover)
                 clients.start_soon(connection.accept, await SocketListener.from_socket(instance.listener), handler)

@@ -40,9 +40,8 @@ class Peer:
 
     async def notify(self, method: str, each_params: Iterable[object]) -> None:
         """Send one notification for each of `each_params`. A slow client delays only the calling request."""
-        await self._channel.send(
-            b"".join(frame({"jsonrpc": "2.0", "method": method, "params": p}) for p in each_params)
-        )
+        lines = (frame({"jsonrpc": "2.0", "method": method, "params": params}) for params in each_params)
+        await self._channel.send(b"".join(lines))
 
     @contextmanager
     def cancel_on_disconnect(self) -> Iterator[None]:

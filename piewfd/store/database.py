@@ -35,12 +35,7 @@ class Database:
 
     async def write(self, batch: Batch) -> None:
         """Run a batch in one transaction."""
-
-        def write(connection: sqlite3.Connection) -> None:
-            connection.execute("BEGIN")
-            _commit(connection, batch)
-
-        await self._use(write)
+        await self._use(lambda connection: _commit(connection, batch))
 
     def close(self) -> None:
         if self._connection is not None:
@@ -90,5 +85,7 @@ class Database:
 
 def _commit(connection: sqlite3.Connection, batch: Batch) -> None:
     with connection:
+        if not connection.in_transaction:
+            connection.execute("BEGIN")
         for statement, rows in batch.items():
             connection.executemany(statement, rows)

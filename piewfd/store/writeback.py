@@ -74,9 +74,8 @@ class Writeback:
         self._files.append(file)
 
     def due(self) -> PendingSync:
-        return PendingSync(
-            self._barrier_seq, self._folders if self._barrier_seq > self._synced_seq else (), list(self._files)
-        )
+        folders = self._folders if self._barrier_seq > self._synced_seq else ()
+        return PendingSync(self._barrier_seq, folders, list(self._files))
 
     def done(self, files: PendingSync) -> None:
         """Record that what `due` returned has been synced."""

@@ -34,7 +34,8 @@ def advice_after_end(run: RunState, overtaken_by: str | None = None) -> list[Adv
     """List what to type next, the most likely first. `overtaken_by` is a later retry that took over the branches."""
     if run.state not in ENDED:
         return []
-    return [*_retry_advice(run), *_merge_advice(run, overtaken_by)]
+    after_stop = [advice("To go on from there", "retry", run)] if run.state == "stopped" else []
+    return [*(_failure_advice(run, run.error) if run.error else after_stop), *_merge_advice(run, overtaken_by)]
 
 
 def retry_edited_advice(run: RunState) -> Advice:
@@ -65,13 +66,6 @@ def failed_operation(run: RunState) -> Operation | None:
     """Return the operation that the run failed at, or else its last command if that did not succeed."""
     last = next((each for each in reversed(run.settled) if each.request.kind == "shell"), None)
     return run.operations.get(run.failed_at or "") or (last if last and last.exit_code != 0 else None)
-
-
-def _retry_advice(run: RunState) -> Iterator[Advice]:
-    if run.error:
-        yield from _failure_advice(run, run.error)
-    elif run.state == "stopped":
-        yield advice("To go on from there", "retry", run)
 
 
 def _failure_advice(run: RunState, error: Failure) -> Iterator[Advice]:

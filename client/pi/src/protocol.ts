@@ -27,6 +27,11 @@ export interface Methods {
   "action.run": [RunAction, null];
   "action.answer": [AnswerDialog, Taken];
   "action.cancel": [CancelAction, Taken];
+  "session.attend": [Attend, null];
+  "session.acknowledge": [Acknowledge, Taken];
+  "session.detach": [Detach, Taken];
+  "session.reload": [Reload, null];
+  "session.answerTool": [AnswerTool, Taken];
   "hello": [Hello, DaemonInfo];
   "rpc.discover": [Discover, Record<string, unknown>];
   "catalog": [GetCatalog, Catalog];
@@ -43,20 +48,15 @@ export interface Methods {
   "transcript": [GetTranscript, Artifact];
   "list": [List, Listed[]];
   "subscribe": [Subscribe, Delivered];
-  "session.attend": [Attend, null];
-  "session.acknowledge": [Acknowledge, Taken];
-  "session.detach": [Detach, Taken];
-  "session.reload": [Reload, null];
-  "session.answerTool": [AnswerTool, Taken];
-  "plan": [PlanRetry, Plan];
-  "check": [Check, Checked];
-  "wait": [Wait, RunResult];
   "trajectory.open": [OpenPage, PageAddress];
   "trajectory.close": [ClosePage, Taken];
   "trajectory.runs": [GetOverviews, RunOverview[]];
   "trajectory.timeline": [GetTimeline, Timeline];
   "trajectory.picture": [GetGraphImage, GraphImage];
   "trajectory.report": [Export, Exported];
+  "plan": [PlanRetry, Plan];
+  "check": [Check, Checked];
+  "wait": [Wait, RunResult];
 }
 
 export interface Notices {

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from piewf_protocol.budget import Usage
-from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Summary
 from piewf_protocol.states import ENDED, INACTIVE
@@ -150,7 +150,10 @@ class Archive:
             try:
                 yield _entry(read_record(directory).state, directory)
             except WorkflowError as error:
-                yield _damaged_entry(directory, error.failure)
+                at, place = int(directory.stat().st_mtime * 1000), str(directory)
+                yield Entry(
+                    Summary(directory.name, "(damaged)", "failed", "/", place, at, at, Usage(), error=error.failure)
+                )
 
 
 def _entry(state: RunState, directory: Path) -> Entry:
@@ -166,8 +169,3 @@ def _entry(state: RunState, directory: Path) -> Entry:
         unheard=bool(delivery.unacknowledged(state)),
         unmentioned=delivery.is_unmentioned(state),
     )
-
-
-def _damaged_entry(directory: Path, damage: Failure) -> Entry:
-    at = int(directory.stat().st_mtime * 1000)
-    return Entry(Summary(directory.name, "(damaged)", "failed", "/", str(directory), at, at, Usage(), error=damage))

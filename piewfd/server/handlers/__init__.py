@@ -1,1 +1,1 @@
-"""The methods, in the groups of `piewf_protocol.methods`. A handler checks, calls the engine, and answers."""
+"""The handlers of the RPC methods. Each checks its request, calls the engine, and answers."""

@@ -20,8 +20,9 @@ from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach, Reload
 from piewf_protocol.results import RunResult, Taken
-from piewf_protocol.session import INLINE_LIMIT, Deleted, Lifecycle, News, Notice, Progress, Welcome
+from piewf_protocol.session import INLINE_LIMIT, Deleted, News, Notice, Progress, Welcome
 from piewf_protocol.states import ENDED, INACTIVE
+from piewfd.engine.archive.record import LogFold
 from piewfd.engine.live.run import Run
 from piewfd.engine.supervisor import Change, Supervisor
 from piewfd.model.state import RunState
@@ -29,8 +30,6 @@ from piewfd.server.handlers.guards import require_owner
 from piewfd.server.handlers.read.runs import fresh
 from piewfd.server.peer import Peer
 from piewfd.store import blobs
-from piewfd.store.layout import LOG
-from piewfd.store.logfile import Reader
 from piewfd.system.clock import now
 from piewfd.system.streams import PEER_GONE
 from piewfd.views.failures.messages import brief
@@ -89,30 +88,18 @@ async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -
     return Taken(True)
 
 
-class LogFollower:
-    """A reader of a run's log that keeps its own copy of the run's state."""
+class _FollowedRun:
+    """A copy of a run's state, which collects the notifications for the events after `since`."""
 
-    state: RunState
+    def __init__(self, directory: Path, since: int, created: RunCreated) -> None:
+        self.state, self.directory, self._since = RunState.of(created), directory, since
+        self.notices = [] if since or created.subagent else [lifecycle.run_started(self.state, directory)]
 
-    def __init__(self, directory: Path, since: int) -> None:
-        """The events up to `since` are applied to the state, but produce no notifications."""
-        self.directory = directory
-        self.reader = Reader(directory / LOG)
-        self._since = since
-
-    def catch_up(self, stored_size: int | None) -> list[Lifecycle]:
-        """Read the log up to `stored_size` bytes, and return the new events' notifications. This blocks."""
-        notices = []
-        for event, _ in self.reader.read(stored_size):
-            if isinstance(event, RunCreated):
-                self.state = RunState.of(event)
-                if not self._since:
-                    notices.append(lifecycle.started(self.state, self.directory))
-            elif event.seq > self._since:
-                notices += lifecycle.apply_and_report(self.state, event, self.directory)
-            else:
-                self.state.apply(event)
-        return [] if self.state.created.subagent else notices
+    def apply(self, event: events.Event) -> None:
+        if event.seq > self._since and not self.state.created.subagent:
+            self.notices += lifecycle.apply_and_report(self.state, event, self.directory)
+        else:
+            self.state.apply(event)
 
 
 class SessionSubscription:
@@ -188,56 +175,59 @@ class SessionSubscription:
 
     async def _follow(self, change: Change) -> None:
         run_id = change.run_id
-        follower = LogFollower(change.directory, max(change.since, self._last_seq.get(run_id, 0)))
+        fold = LogFold(
+            change.directory, partial(_FollowedRun, change.directory, max(change.since, self._last_seq.get(run_id, 0)))
+        )
         try:
             with suppress(WorkflowError, FileNotFoundError):  # `status` reports a damaged or deleted run.
                 while self._has_changed[run_id] or run_id in self._supervisor.live:
                     self._has_changed[run_id] = False
-                    await self._send_update(follower, self._supervisor.live.get(run_id))
-                    self._last_seq[run_id] = follower.state.seq
+                    self._last_seq[run_id] = await self._send_update(fold, self._supervisor.live.get(run_id))
         finally:
             del self._has_changed[run_id]
 
-    async def _send_update(self, follower: LogFollower, run: Run | None) -> None:
-        """Send a run's new events, progress and news. If it is still active, wait until it changes again."""
+    async def _send_update(self, fold: LogFold[_FollowedRun], run: Run | None) -> int:
+        """Send a run's new events, progress and news, wait for a change if it is active, and return the last `seq`."""
         if run and run.record.state.state in INACTIVE:
             await run.became_inactive.wait()  # A session that is told of the end reads result.json next.
             run = None
         began, last_lines = anyio.current_time(), run.last_lines() if run else {}
-        stored_size = run.record.journal.stored_size if run else None
-        await self._send(*await anyio.to_thread.run_sync(follower.catch_up, stored_size))
-        build_tree = partial(tree, follower.state, follower.directory, now(), last_lines, _PROGRESS_ROWS)
+        followed = await anyio.to_thread.run_sync(fold.read, run.record.journal.stored_size if run else None)
+        await self._send(*followed.notices)
+        followed.notices.clear()
+        build_tree = partial(tree, followed.state, followed.directory, now(), last_lines, _PROGRESS_ROWS)
         await self._send(Progress(await anyio.to_thread.run_sync(build_tree)))
-        if self._is_recipient(follower.state.run_id):
-            unsent = await anyio.to_thread.run_sync(self._take_unsent_news, follower)
-            latest = run.record.state if run else follower.state  # An answer may not be on disk yet.
+        if self._is_recipient(followed.state.run_id):
+            unsent = await anyio.to_thread.run_sync(self._take_unsent_news, followed)
+            latest = run.record.state if run else followed.state  # An answer may not be on disk yet.
             unheard = delivery.unacknowledged(latest)
             await self._send(*(each for each in unsent if each.seq in unheard))
         if run:
             with anyio.move_on_after(max(_PROGRESS_SECONDS, _PAUSE_FACTOR * (anyio.current_time() - began))):
                 await run.became_inactive.wait()
-            await self._until_changed(run, follower, last_lines)
-            self._has_changed[follower.state.run_id] = True
+            await self._until_changed(run, fold.offset, last_lines)
+            self._has_changed[followed.state.run_id] = True
+        return followed.state.seq
 
-    async def _until_changed(self, run: Run, follower: LogFollower, last_lines: dict[str, str]) -> None:
+    async def _until_changed(self, run: Run, offset: int, last_lines: dict[str, str]) -> None:
         def has_changed() -> bool:
-            has_grown = run.record.journal.stored_size > follower.reader.offset
-            return has_grown or run.became_inactive.is_set() or self._has_changed[follower.state.run_id]
+            has_grown = run.record.journal.stored_size > offset
+            return has_grown or run.became_inactive.is_set() or self._has_changed[run.record.state.run_id]
 
         with anyio.move_on_after(_REFRESH_SECONDS if run.record.state.running else math.inf):
             while not has_changed() and run.last_lines() == last_lines:
                 with anyio.move_on_after(_OUTPUT_POLL_SECONDS if run.record.state.running else math.inf):
                     await run.record.journal.progress.wait_for(has_changed)
 
-    def _take_unsent_news(self, follower: LogFollower) -> list[News]:
+    def _take_unsent_news(self, followed: _FollowedRun) -> list[News]:
         """Build the news that this connection has not been sent, and mark it as sent. This reads from disk."""
-        run, directory = follower.state, follower.directory
+        run, directory = followed.state, followed.directory
         new_seqs = {seq for seq in delivery.unacknowledged(run) if (run.run_id, seq) not in self._sent}
         self._sent.update((run.run_id, seq) for seq in new_seqs)
         brief_summary = msgspec.structs.replace(summary(run, directory), error=brief(run.error))
         make_news = partial(News, brief_summary, foreground=run.config.launch_mode == "foreground")
         if (outcome := delivery.outcome_seq(run)) in new_seqs:
-            return [make_news(outcome, result=_brief_result(follower))]
+            return [make_news(outcome, result=_brief_result(followed))]
         questions = [question for question in run.questions.values() if question.seq in new_seqs]
         return [make_news(question.seq, question=question_blocker(run, question)) for question in questions]
 
@@ -246,8 +236,8 @@ class SessionSubscription:
             await self._peer.notify(method, group)
 
 
-def _brief_result(follower: LogFollower) -> RunResult:
+def _brief_result(followed: _FollowedRun) -> RunResult:
     """Read the run's result from disk, and leave out a value that is too large for a notification."""
-    value = blobs.read(follower.directory, follower.state.value) if follower.state.value else None
-    whole = result(follower.state, follower.directory, value)
+    value = blobs.read(followed.directory, followed.state.value) if followed.state.value else None
+    whole = result(followed.state, followed.directory, value)
     return msgspec.structs.replace(whole, value=msgspec.UNSET) if (whole.result_bytes or 0) > INLINE_LIMIT else whole

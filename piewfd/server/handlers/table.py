@@ -25,7 +25,6 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
     """Return a function that passes each request to its method's handler."""
     timelines = trajectory.TimelineCache()
     handlers: dict[type, Callable[[Any, Peer, Supervisor], Awaitable[object]]] = {
-        # start
         methods.Launch: start.launch,
         methods.Check: start.check,
         methods.Retry: start.retry,
@@ -35,7 +34,6 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.RunSubagent: start.run_subagent,
         methods.RetrySubagent: start.retry_subagent,
         methods.Wait: start.wait,
-        # read
         methods.GetStatus: runs.get_status,
         methods.List: runs.list_runs,
         methods.GetTree: runs.get_tree,
@@ -45,7 +43,6 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.Draw: exports.draw,
         methods.GetDiff: exports.diff,
         methods.Dump: exports.dump,
-        # control
         methods.Respond: control.respond,
         methods.Pause: control.pause,
         methods.Stop: control.stop,
@@ -59,7 +56,6 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.CancelAction: control.cancel_action,
         methods.Delete: control.delete,
         methods.Cleanup: control.cleanup,
-        # machine
         methods.Hello: partial(machine.hello, instance, now()),
         methods.Discover: machine.discover,
         methods.GetCatalog: machine.catalog,
@@ -67,13 +63,11 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.EditAliases: machine.edit_aliases,
         methods.GetProviders: machine.providers,
         methods.GetUsage: machine.usage,
-        # session
         methods.Attend: session.attend,
         methods.Acknowledge: session.acknowledge,
         methods.Detach: session.detach,
         methods.Reload: session.reload,
         methods.AnswerTool: session.answer_tool,
-        # trajectory
         methods.OpenPage: partial(trajectory.open_page, page),
         methods.ClosePage: partial(trajectory.close_page, page, timelines),
         methods.GetOverviews: trajectory.list_overviews,

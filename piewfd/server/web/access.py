@@ -6,12 +6,8 @@ instead, which the page exchanges for the token.
 
 import secrets
 import time
-from pathlib import Path
 
-import anyio
 import msgspec
-
-from piewfd.system.files import replace_file
 
 _TICKET_SECONDS = 600
 
@@ -40,24 +36,3 @@ class Grant(msgspec.Struct):
     def redeem(self, ticket: str) -> bool:
         """Use up a ticket, and return whether it was valid."""
         return self.tickets.pop(ticket, 0) > time.time()
-
-
-class GrantFile:
-    """The file that stores the grant. It holds secrets, so it is in the runtime folder."""
-
-    def __init__(self, runtime: Path) -> None:
-        self._path = runtime / "trajectory.json"
-        self._one_at_a_time = anyio.CapacityLimiter(1)
-
-    async def save(self, grant: Grant) -> None:
-        content = msgspec.json.encode(grant)
-        await anyio.to_thread.run_sync(replace_file, self._path, content, limiter=self._one_at_a_time)
-
-    async def load(self) -> Grant | None:
-        try:
-            return msgspec.json.decode(await anyio.Path(self._path).read_bytes(), type=Grant)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
-
-    async def delete(self) -> None:
-        await anyio.to_thread.run_sync(self._path.unlink, True, limiter=self._one_at_a_time)

@@ -20,7 +20,7 @@ from piewf_protocol import jsonrpc, methods
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.framing import Oversized, frame
-from piewfd.server.web.access import Grant, GrantFile
+from piewfd.server.web.access import Grant
 from piewfd.server.web.document import document
 from piewfd.system.concurrency import race
 from piewfd.system.streams import PEER_GONE, Channel
@@ -59,11 +59,11 @@ _HEADERS = {
 class WebServer(uvicorn.Server):
     """A uvicorn server that runs as one task of the daemon."""
 
-    def __init__(self, grant: Grant, grant_file: GrantFile, connect: Connect) -> None:
+    def __init__(self, grant: Grant, save_grant: Callable[[], Awaitable[None]], connect: Connect) -> None:
         """Load the page and the application. This blocks."""
         self._closing = anyio.Event()
         config = uvicorn.Config(
-            _application(grant, grant_file, connect, self._closing),
+            _application(grant, save_grant, connect, self._closing),
             interface="asgi3",
             ws="none",
             lifespan="off",
@@ -104,7 +104,9 @@ class _Call(msgspec.Struct, rename="camel"):
     """`cwd` and `session_id` are for retrying a subagent, which belongs to its caller's folder and session."""
 
 
-def _application(grant: Grant, grant_file: GrantFile, connect: Connect, closing: anyio.Event) -> ASGIApp:
+def _application(
+    grant: Grant, save_grant: Callable[[], Awaitable[None]], connect: Connect, closing: anyio.Event
+) -> ASGIApp:
     """Build the ASGI application, which serves the page, exchanges tickets for the token, and forwards calls."""
     html, policy = document()
 
@@ -115,7 +117,7 @@ def _application(grant: Grant, grant_file: GrantFile, connect: Connect, closing:
     async def redeem_ticket(request: Request) -> Response:
         if not grant.redeem(_bearer_token(request)):
             return _error_response(401, "This address has been used, or is too old. `piewfctl ui` gives a new one.")
-        await grant_file.save(grant)
+        await save_grant()
         return _json(200, msgspec.json.encode({"result": grant.token}))
 
     async def call(request: Request) -> Response:

@@ -4,15 +4,19 @@ import errno
 import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+import msgspec
 import structlog
 from anyio.abc import ByteStream, TaskGroup
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.server.web.access import Grant, GrantFile
+from piewfd.server.web.access import Grant
+from piewfd.system.files import replace_file
 
 if TYPE_CHECKING:
     from piewfd.server.web.server import WebServer
@@ -33,9 +37,10 @@ class _RunningServer:
 class PageService:
     """The owner of the page's server, of which at most one runs. `connect` opens a connection to the daemon."""
 
-    def __init__(self, tasks: TaskGroup, grant_file: GrantFile, connect: Callable[[], Awaitable[ByteStream]]) -> None:
+    def __init__(self, tasks: TaskGroup, runtime: Path, connect: Callable[[], Awaitable[ByteStream]]) -> None:
         self._tasks = tasks
-        self._grant_file = grant_file
+        self._grant_file = runtime / "trajectory.json"  # It holds secrets, so it is in the runtime folder.
+        self._one_write_at_a_time = anyio.CapacityLimiter(1)
         self._connect = connect
         self._running: _RunningServer | None = None
         self._lock = anyio.Lock()
@@ -50,37 +55,44 @@ class PageService:
             assert self._running
             grant = self._running.grant
             grant.env, ticket = dict(env), grant.issue_ticket()
-            await self._grant_file.save(grant)
+            await self.save_grant()
             return f"http://{_HOST}:{grant.port}/#ticket={ticket}"
 
     async def close(self) -> bool:
         """Stop the server and delete its grant. Return whether it was running."""
         async with self._lock:
             was_open = await self._stop()
-            await self._grant_file.delete()
+            await self._delete_grant()
             return was_open
 
     async def recover(self) -> None:
         """Serve the page again if the previous daemon was serving it."""
         async with self._lock:
             try:
-                if not self._running and (grant := await self._grant_file.load()):
+                grant = None
+                with suppress(FileNotFoundError, msgspec.DecodeError):
+                    grant = msgspec.json.decode(await anyio.Path(self._grant_file).read_bytes(), type=Grant)
+                if grant and not self._running:
                     await self._start(grant, _listen(grant.port))
             except (WorkflowError, OSError) as error:
                 log.warning("cannot serve the page again", cause=str(error))
                 if isinstance(error, WorkflowError):  # The port's new owner may have been sent the token.
-                    await self._grant_file.delete()
+                    await self._delete_grant()
 
     async def save_grant(self) -> None:
-        """Save the grant again, after the runtime folder was removed."""
+        """Save the running server's grant, for the next daemon."""
         if self._running:
-            await self._grant_file.save(self._running.grant)
+            content = msgspec.json.encode(self._running.grant)
+            await anyio.to_thread.run_sync(replace_file, self._grant_file, content, limiter=self._one_write_at_a_time)
+
+    async def _delete_grant(self) -> None:
+        await anyio.to_thread.run_sync(self._grant_file.unlink, True, limiter=self._one_write_at_a_time)
 
     async def _start(self, grant: Grant, listener: socket.socket) -> None:
         def build() -> "WebServer":
             from piewfd.server.web.server import WebServer
 
-            return WebServer(grant, self._grant_file, self._connect)
+            return WebServer(grant, self.save_grant, self._connect)
 
         server = await anyio.to_thread.run_sync(build)
         self._running = _RunningServer(grant)

@@ -171,9 +171,8 @@ class ScriptDumpBuilder(DumpBuilder):
         return False
 
     def _begin(self, node: str, label: str, at: int) -> NodeVisit:
-        counts = self.checkpoint.node_visits
-        counts[node] = counts.get(node, 0) + 1
-        self.visits.append(NodeVisit(node, label, folder_of(node, counts[node]), at))
+        number = self.checkpoint.node_visits[node] = self.checkpoint.node_visits.get(node, 0) + 1
+        self.visits.append(NodeVisit(node, label, folder_of(node, number), at))
         return self.visits[-1]
 
     def _end(self, visit: NodeVisit, scope: Scope, at: int, error: str | None, notes: str | None = None) -> None:
@@ -186,8 +185,6 @@ class ScriptDumpBuilder(DumpBuilder):
 
     def _tip(self, name: str | None) -> str | None:
         return self.run.worktrees[name].tip if name in self.run.worktrees else None
-
-    # Operations
 
     def _request(self, operation: Operation) -> None:
         request = operation.request
@@ -207,8 +204,6 @@ class ScriptDumpBuilder(DumpBuilder):
             answer = self.values.text(operation.value).decode().strip() if is_answer and operation.value else None
             self._end(visit, operation.request.scope, event.at, _failure_message(operation), answer)
         return visit.ending is not None
-
-    # Fan-outs
 
     def _enter(self, event: events.ScopeEntered) -> None:
         frame, place, parent = event.scope[-1], (event.emitter, event.frame), (event.emitter, event.parent)

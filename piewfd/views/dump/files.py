@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from piewf_protocol.base import Json
 from piewf_protocol.events import Event, RunCreated
 from piewf_protocol.graph import Configuration
 from piewf_protocol.states import ENDED
@@ -26,7 +25,7 @@ _GROWTH = 1.25
 def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
     """Yield every file of the dump. No path is yielded twice."""
     log = list(history)
-    builder, count, last_written, completed_at, latest = _new_builder(log[0], unpack), 0, 0, 0, None
+    builder, count, last_written, completed_at, latest = builder_of(iter(log[:1]), unpack), 0, 0, 0, None
     state, values = builder.run, builder.values
     yield from _launch_files(state.created, values)
     for index, event in enumerate(log[1:], 1):
@@ -51,7 +50,9 @@ def files_of(history: Iterator[Event], unpack: Unpack) -> Iterator[File]:
 
 def builder_of(history: Iterator[Event], unpack: Unpack) -> DumpBuilder:
     """Return a builder with all the events applied."""
-    builder = _new_builder(next(history), unpack)
+    created = next(history)
+    assert isinstance(created, RunCreated)
+    builder = (GraphDumpBuilder if created.compiled else ScriptDumpBuilder)(RunState.of(created), Values(unpack))
     for event in history:
         builder.apply(event)
     return builder
@@ -61,11 +62,6 @@ def _checkpoint(number: int, event: Event, builder: DumpBuilder) -> File:
     return json_file(f"checkpoints/{number:04}-{event.at}.json", builder.checkpoint)
 
 
-def _new_builder(created: Event, unpack: Unpack) -> DumpBuilder:
-    assert isinstance(created, RunCreated)
-    return (GraphDumpBuilder if created.compiled else ScriptDumpBuilder)(RunState.of(created), Values(unpack))
-
-
 def _launch_files(created: RunCreated, values: Values) -> Iterator[File]:
     """Yield the files that describe the run as it was created."""
     compiled = values.compiled_graph(created)
@@ -73,10 +69,20 @@ def _launch_files(created: RunCreated, values: Values) -> Iterator[File]:
     at, in_store = shapes.timestamp(created.at), run_directory(Path(), created.cwd, created.session_id, created.run_id)
     source = "workflow.fabro" if compiled else "workflow.js"
     yield json_file("_init.json", shapes.Init(created.run_id, at, str(in_store), created.directory))
+    settings = {
+        **msgspec.to_builtins(created.config.settings),
+        "model": created.config.model,
+        "projectTrusted": created.config.trusted,
+        "autoApprove": created.config.auto_approve,
+        "budget": created.budget,
+        "dryRun": created.dry_run,
+        "retro": created.retro,
+        "args": msgspec.Raw(values.unpack(created.args)),
+    }
     run = shapes.Run(
         run_id=created.run_id,
         created_at=at,
-        settings=_settings(created, values) | configuration.merged,
+        settings=settings | configuration.merged,
         graph=compiled.graph if compiled else {"name": created.name, "script": source, "phases": created.phases},
         workflow_slug=(compiled.slug if compiled else None) or created.name,
         working_directory=created.cwd,
@@ -88,20 +94,6 @@ def _launch_files(created: RunCreated, values: Values) -> Iterator[File]:
     yield File(source, values.text(created.source))
     if configuration.text is not None:
         yield File("workflow.toml", configuration.text.encode())
-
-
-def _settings(created: RunCreated, values: Values) -> dict[str, Json]:
-    config = created.config
-    return {
-        **msgspec.to_builtins(config.settings),
-        "model": config.model,
-        "projectTrusted": config.trusted,
-        "autoApprove": config.auto_approve,
-        "budget": created.budget,
-        "dryRun": created.dry_run,
-        "retro": created.retro,
-        "args": msgspec.Raw(values.unpack(created.args)),
-    }
 
 
 def _start_files(builder: DumpBuilder, started_at: int) -> Iterator[File]:

@@ -20,8 +20,7 @@ _AFFECTS_ALL_AGENTS = (
 ) | (events.RunConcluded | events.BudgetChanged)
 
 
-def started(run: RunState, directory: Path) -> Lifecycle:
-    """Build the `run-started` event."""
+def run_started(run: RunState, directory: Path) -> Lifecycle:
     return _notification(run, directory, run.created.at, "run-started", {})
 
 

@@ -1,7 +1,5 @@
 """Keeps each operation's history, predecessor and commits, and turns a row of the grouping into a timeline's lane."""
 
-from dataclasses import dataclass, field
-
 import msgspec
 from msgspec.structs import replace
 
@@ -102,12 +100,11 @@ def _variable_names(request: Payload) -> list[str]:
     return []
 
 
-@dataclass
-class _DiffNode:
+class _DiffNode(msgspec.Struct):
     """A name that `diff` accepts, and the operations whose edits it covers."""
 
     name: str
-    operations: list[OperationHistory] = field(default_factory=list)
+    operations: list[OperationHistory] = []
 
 
 class CommitAttribution:

@@ -5,9 +5,7 @@ from piewf_protocol.methods.base import *
 from piewf_protocol.methods.control import *
 from piewf_protocol.methods.machine import *
 from piewf_protocol.methods.read import *
-from piewf_protocol.methods.session import *
 from piewf_protocol.methods.start import *
-from piewf_protocol.methods.trajectory import *
 
 _KINDS: list[type[Method[Json]]] = [*Start.__subclasses__(), *Method.__subclasses__()]
 METHODS = {kind.method: kind for kind in _KINDS if kind is not Start}

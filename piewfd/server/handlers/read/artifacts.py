@@ -50,10 +50,8 @@ async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supe
             streams = map(output.text, STREAMS) if output else (await stored_output(run, operation)).values()
             return Artifact("\n".join(filter(None, streams)), "txt")
         return await _agent_artifact(run, operation, kind)
-    subject = path or f"The run {run.state.short_id}"
-    raise WorkflowError(
-        Code.INVALID_STATE, f"{subject} has no {kind} to show. See: piewfctl status {run.state.short_id}"
-    )
+    subject, status = path or f"The run {run.state.short_id}", f"piewfctl status {run.state.short_id}"
+    raise WorkflowError(Code.INVALID_STATE, f"{subject} has no {kind} to show. See: {status}")
 
 
 async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor) -> Artifact:

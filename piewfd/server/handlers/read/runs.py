@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol.errors import WorkflowError
@@ -37,7 +36,7 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
         return answer
     async with run.as_stored() as stored:
         answer = status(stored, run.directory)
-    return msgspec.structs.replace(answer, waiting_on=[storage_blocker(run.journal.disk_error)])
+    return replace(answer, waiting_on=[storage_blocker(run.journal.disk_error)])
 
 
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
@@ -63,7 +62,7 @@ async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
         async with run.as_stored() as stored:
             return summary(stored, run.directory)
     except WorkflowError as error:  # one run's trouble must not hide the others
-        return msgspec.structs.replace(indexed, error=error.failure)
+        return replace(indexed, error=error.failure)
 
 
 def _newest_first(runs: list[Summary]) -> list[Summary]:

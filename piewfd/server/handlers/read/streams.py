@@ -12,7 +12,7 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetArtifact, Subscribe
-from piewf_protocol.results import Delivered, EventNotice, Summary
+from piewf_protocol.results import Delivered, EventNotice
 from piewf_protocol.scope import scope_path
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfd.engine.archive.record import StoredRun
@@ -183,26 +183,23 @@ _GATHER_SECONDS = 0.02  # a busy run is read in batches, rather than once for ea
 
 async def subscribe(request: Subscribe, peer: Peer, supervisor: Supervisor) -> Delivered:
     """Send a run's events as notifications, from its log on disk."""
+    found = (await supervisor.archive.find(request.run_id)).summary
     with peer.cancel_on_disconnect():
-        return await _deliver(request, (await supervisor.archive.find(request.run_id)).summary, peer, supervisor)
-
-
-async def _deliver(request: Subscribe, found: Summary, peer: Peer, supervisor: Supervisor) -> Delivered:
-    reader = Reader(Path(found.run_directory, LOG))
-    while True:
-        run = supervisor.live.get(found.run_id)
-        before, stored_size = reader.offset, run.record.journal.stored_size if run else None
-        lines, damage = await anyio.to_thread.run_sync(_read_batch, reader, request.after, stored_size)
-        await peer.notify("event", (EventNotice(found.run_id, msgspec.Raw(line)) for line in lines))
-        if damage:
-            raise damage
-        if reader.offset - before >= _BATCH_BYTES:
-            continue
-        if run is None or not request.follow:
-            return Delivered(found.run_id, reader.seq)
-        with anyio.move_on_after(_GATHER_SECONDS):
-            await run.became_inactive.wait()
-        await run.record.journal.progress.wait_for(partial(_has_more, run, reader))
+        reader = Reader(Path(found.run_directory, LOG))
+        while True:
+            run = supervisor.live.get(found.run_id)
+            before, stored_size = reader.offset, run.record.journal.stored_size if run else None
+            lines, damage = await anyio.to_thread.run_sync(_read_batch, reader, request.after, stored_size)
+            await peer.notify("event", (EventNotice(found.run_id, msgspec.Raw(line)) for line in lines))
+            if damage:
+                raise damage
+            if reader.offset - before >= _BATCH_BYTES:
+                continue
+            if run is None or not request.follow:
+                return Delivered(found.run_id, reader.seq)
+            with anyio.move_on_after(_GATHER_SECONDS):
+                await run.became_inactive.wait()
+            await run.record.journal.progress.wait_for(partial(_has_more, run, reader))
 
 
 def _has_more(run: Run, reader: Reader) -> bool:

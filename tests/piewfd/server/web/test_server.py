@@ -3,11 +3,11 @@ import socket
 import anyio
 from anyio.abc import UNIXSocketStream
 
-from piewfd.server.web.access import Grant, GrantFile
+from piewfd.server.web.access import Grant
 from piewfd.server.web.server import WebServer
 
 
-async def test_a_request_that_the_daemon_will_never_answer_is_refused_as_the_server_stops(tmp_path, caplog):
+async def test_a_request_that_the_daemon_will_never_answer_is_refused_as_the_server_stops(caplog):
     near, far = [await UNIXSocketStream.from_socket(end) for end in socket.socketpair()]
 
     async def dial():
@@ -20,7 +20,7 @@ async def test_a_request_that_the_daemon_will_never_answer_is_refused_as_the_ser
         async with far, await anyio.connect_tcp("127.0.0.1", grant.port) as browser:
             await browser.send(f"POST /rpc HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode())
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(WebServer(grant, GrantFile(tmp_path), dial).serve_until_cancelled, listener)
+                tasks.start_soon(WebServer(grant, anyio.lowlevel.checkpoint, dial).serve_until_cancelled, listener)
                 assert b"trajectory.runs" in await far.receive()
                 tasks.cancel_scope.cancel()
 
