@@ -15,10 +15,13 @@ from piewfctl.text import tell
 def main() -> None:
     try:
         options = parse(sys.argv[1:])
+        from piewfctl.client import Client  # `--help` and `--version` have no need of it.
+
         module, function = options.command.split(":")
         command = getattr(import_module(f"piewfctl.commands.{module}"), function)
         gc.freeze()  # Otherwise the final garbage collection takes a tenth of a short command's time.
-        status = command(options)
+        with Client() as client:  # It connects only at its first request.
+            status = command(client, options)
         sys.stdout.flush()
         sys.exit(status)
     except WorkflowError as error:

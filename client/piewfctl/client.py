@@ -33,7 +33,7 @@ class Client:
 
     def __init__(self, env: Environment | None = None, *, autostart: bool = True) -> None:
         self._env = os.environ if env is None else env
-        self._autostart = autostart
+        self.autostart = autostart
         self.extensions: list[str] = []
         """The extensions to load, which `context` adds to each request."""
         self._connection: _Connection | None = None
@@ -102,7 +102,7 @@ class Client:
         )
 
     def _connect(self) -> "_Connection":
-        connected = daemon.connect_or_start(self._env) if self._autostart else daemon.connect_if_running(self._env)
+        connected = daemon.connect_or_start(self._env) if self.autostart else daemon.connect_if_running(self._env)
         if connected is None:
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, "No daemon is running. `piewfctl daemon start` starts one.")
         return _Connection(connected)

@@ -6,8 +6,7 @@ from piewf_protocol.results import Advice, Summary
 from piewf_protocol.tree import Fact, Node, Reason, Tree
 from piewfctl.progress.tracker import ProgressTracker
 from piewfctl.text import cells, clipped
-from piewfctl.watch.lines import Layout
-from piewfctl.watch.views import AllRunsView, RunView
+from piewfctl.watch import AllRunsView, Layout, RunView
 
 RUN = Summary("12345678", "flow", "running", "/", "/", 0, 0, Usage())
 PIPE = Layout(None, 0)

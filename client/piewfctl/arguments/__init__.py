@@ -49,19 +49,16 @@ def parse(words: list[str]) -> Namespace:
         words = ["bundle", *(word for word in words[1:] if word != "--bundle")]
     name = "".join(words[:1])
     parser, commands = build_parser(needed=name)
-    if name not in commands and (closest := _closest_command(name, commands)):
-        parser.error(f"{name!r} is not a command. Did you mean {closest}?")
+    if name not in commands.summaries and not name.startswith("-"):
+        from difflib import get_close_matches  # It is needed only after a typo.
+
+        if closest := get_close_matches(name, commands.summaries):
+            parser.error(f"{name!r} is not a command. Did you mean {closest[0]}?")
     end = _end_of_name(words, commands)
     options, unknown = parser.parse_known_args(words[:end], Namespace(words=None if end is None else words[end:]))
     if unknown:  # argparse would show the top-level usage, which lists none of the command's flags.
         options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     return options
-
-
-def _closest_command(name: str, commands: Commands) -> str | None:
-    from difflib import get_close_matches  # It is needed only after a typo.
-
-    return None if name.startswith("-") else next(iter(get_close_matches(name, commands.summaries)), None)
 
 
 def launcher_options(run: ArgumentParser) -> list[Action]:

@@ -28,9 +28,6 @@ class Commands:
         parser.set_defaults(command=handler, parser=parser)
         return parser
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._subparsers.choices
-
     def __getitem__(self, name: str) -> ArgumentParser:
         parser: ArgumentParser = self._subparsers.choices[name]
         return parser

@@ -115,7 +115,7 @@ def declare_start(commands: Commands) -> None:
     resume.add_argument("--budget", metavar="JSON", help="limits to change; null removes one. A raise needs approval")
     _add_continue_options(resume)
 
-    check = commands.add("check", "check:check", "find a workflow's mistakes without running it")
+    check = commands.add("check", "start:check", "find a workflow's mistakes without running it")
     add_script(check, "FILE", "a script, a graph or its workflow.toml, or - for stdin")
     check.add_argument("--input", metavar="JSON|@FILE", help="a graph's inputs")
     check.add_argument("--goal", metavar="TEXT", help="a graph's goal, in place of its own")
@@ -166,14 +166,14 @@ def declare_control(commands: Commands) -> None:
 
 
 def declare_browser(commands: Commands) -> None:
-    ui = commands.add("ui", "trajectory:ui", "follow and control runs in a browser", _UI)
+    ui = commands.add("ui", "output:ui", "follow and control runs in a browser", _UI)
     either = ui.add_mutually_exclusive_group()
     either.add_argument("run", metavar="RUN", nargs="?", help="the run to show first")
     either.add_argument("--stop", action="store_true", help="turn the page off, and revoke its token")
     ui.add_argument("--port", metavar="N", type=int, help="0 is any free one (default: the setting, else 7432)")
     ui.add_argument("--no-open", action="store_true", help="only print the address")
 
-    report = commands.add_for_run("report", "trajectory:report", "write a run's page as one HTML file")
+    report = commands.add_for_run("report", "output:report", "write a run's page as one HTML file")
     report.add_argument("--output", "-o", metavar="FILE.html", required=True, help="it is replaced if it exists")
 
 
@@ -197,8 +197,8 @@ def declare_read(commands: Commands) -> None:
     logs.add_argument("--follow", "-f", action="store_true", default=True, help="go on until they end (the default)")
     logs.add_argument("--no-follow", dest="follow", action="store_false", help="print what there is, and return")
 
-    add_json(commands.add("providers", "governor:providers", "show each provider's state, and the machine's ceilings"))
-    usage = commands.add("usage", "governor:usage", "show tokens and cost by day, project, model and run")
+    add_json(commands.add("providers", "machine:providers", "show each provider's state, and the machine's ceilings"))
+    usage = commands.add("usage", "machine:usage", "show tokens and cost by day, project, model and run")
     usage.add_argument("--days", metavar="N", type=int, default=30, help="how many, up to today (default: 30)")
     usage.add_argument("--by", choices=("day", "project", "model", "run"), help="only that table, and all of it")
     add_json(usage)
@@ -221,7 +221,7 @@ def declare_read(commands: Commands) -> None:
     dump.add_argument("--output", "-o", metavar="DIR", required=True, help="a new or empty folder")
     dump.add_argument("--at", metavar="SEQ", type=int, help="the run as it was after this event")
 
-    inspect = commands.add("inspect", "inspect:inspect", "show this folder's runs and agents, by Pi session")
+    inspect = commands.add("inspect", "status:inspect", "show this folder's runs and agents, by Pi session")
     inspect.add_argument("session", metavar="SESSION", nargs="?", help="a session's ID, the start of it, or `cli`")
     form = inspect.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print JSON")

@@ -64,7 +64,11 @@ def make_bundle(client: Client, options: Namespace) -> tuple[Path, Manifest]:
         raise WorkflowError(Code.INVALID_METADATA, f"A bundle has a {command} of its own. Choose another --name.")
     default = Path.home() / ".local/share/pi-extensible-workflows/bundles" / command
     destination = default if options.output is None else Path(options.output).expanduser().resolve()
-    _require_replaceable(destination, force=options.force)
+    if (destination / MANIFEST).is_file() and (destination / PAYLOAD).is_dir():
+        require_absent(destination, force=options.force)
+    elif os.path.lexists(destination) and (not destination.is_dir() or any(destination.iterdir())):
+        # Even `--force` is refused here, since it deletes the whole folder.
+        raise _invalid(f"{destination} exists, and is not a bundle. Give --output a new folder.")
 
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{destination.name}-", dir=destination.parent) as scratch:
@@ -75,15 +79,6 @@ def make_bundle(client: Client, options: Namespace) -> tuple[Path, Manifest]:
             destination.rename(Path(scratch, "old"))
         staged.rename(destination)
     return destination, manifest
-
-
-def _require_replaceable(destination: Path, *, force: bool) -> None:
-    """Refuse to replace anything but a bundle or an empty folder, since `--force` deletes the whole folder."""
-    is_bundle = (destination / MANIFEST).is_file() and (destination / PAYLOAD).is_dir()
-    if os.path.lexists(destination) and not is_bundle and (not destination.is_dir() or any(destination.iterdir())):
-        raise _invalid(f"{destination} exists, and is not a bundle. Give --output a new folder.")
-    if is_bundle:
-        require_absent(destination, force=force)
 
 
 def _assemble(
@@ -116,7 +111,7 @@ def _assemble(
         ),
         alias_targets=_alias_targets(aliases, known),
         source={"module": source.name, "export": "default"},
-        bundler={"esbuild": esbuild.version()},
+        bundler={"esbuild": esbuild.run("--version").strip()},
         dependencies=sorted(function.dependencies),
         payload=_copy_resources(options, payload),
     )
@@ -177,14 +172,11 @@ class _Esbuild:
             "NODE_PATH": str(Path.cwd() / "node_modules"),
         }
 
-    def version(self) -> str:
-        return self._run("--version").strip()
-
     def build(self, output: Path, dependencies: list[str]) -> list[Path]:
         """Write the bundled module, and return the extension's own source files. Undeclared imports are an error."""
         external = [_API_IN_PAYLOAD, *_PI_PACKAGES, *(name for name in _PROVIDED_BY_PI if name not in dependencies)]
         with tempfile.NamedTemporaryFile() as report:
-            self._run(
+            self.run(
                 str(self._source),
                 *("--bundle", "--format=esm", "--platform=node", f"--outfile={output}", f"--metafile={report.name}"),
                 *("--log-level=error", "--color=false", "--log-override:unsupported-dynamic-import=error"),
@@ -203,7 +195,7 @@ class _Esbuild:
         files = (self._source.parent / file for file in metafile["inputs"] if not _is_in_package(file))
         return [file.resolve() for file in files if file.is_file()]
 
-    def _run(self, *arguments: str) -> str:
+    def run(self, *arguments: str) -> str:
         """Run esbuild in the extension's folder, so that paths in its output reveal nothing of this machine."""
         done = subprocess.run(
             [self._program, *arguments],
@@ -241,9 +233,12 @@ def _copy_resources(options: Namespace, payload: Path) -> Payload:
 
     for path in filter(Path.is_dir, map(_existing, options.extension)):
         raise _invalid(f"--extension takes an extension's file, and {path} is a folder.")
+    # A skill is its whole folder, since SKILL.md may refer to the other files in it.
     return Payload(
         extensions=copy(options.extension, "extensions"),
-        skills=copy([_skill_folder(path) for path in options.skill], "skills"),
+        skills=copy(
+            [str(path.parent if path.name == "SKILL.md" else path) for path in map(_existing, options.skill)], "skills"
+        ),
         static=copy(options.resource, "resources"),
         dependencies=copy(options.dependency, "node_modules", _package_name),
     )
@@ -254,12 +249,6 @@ def _existing(given: str) -> Path:
     if not path.exists():
         raise _invalid(f"{path} does not exist.")
     return path.resolve() if path.name == ".." else path
-
-
-def _skill_folder(given: str) -> str:
-    """Return the skill's whole folder, since SKILL.md may refer to the other files in it."""
-    path = _existing(given)
-    return str(path.parent if path.name == "SKILL.md" else path)
 
 
 def _package_name(folder: Path) -> str:

@@ -95,18 +95,14 @@ def write_json(path: Path, content: Manifest | State) -> None:
     path.write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 
-def _extensions_of(folder: Path, manifest: Manifest) -> list[str]:
-    """List the bundle's Pi extensions. `resources.ts` is last, so that the others' aliases take precedence."""
-    payload = folder.resolve() / PAYLOAD
-    copied = [payload / "extensions" / name for name in manifest.payload.extensions]
-    return [str(path) for path in (payload / "extension.mjs", *copied, payload / "resources.ts")]
-
-
 def load_bundle(
     client: Client, folder: Path, manifest: Manifest, installed: Catalog, *, trusted: bool | None
 ) -> FunctionEntry:
     """Make the client's requests load the bundle instead of any installed copy, and return the bundle's function."""
-    name, bundled = manifest.workflow.name, _extensions_of(folder, manifest)
+    name, payload = manifest.workflow.name, folder.resolve() / PAYLOAD
+    copied = [payload / "extensions" / each for each in manifest.payload.extensions]
+    # `resources.ts` is last, so that the others' aliases take precedence.
+    bundled = [str(path) for path in (payload / "extension.mjs", *copied, payload / "resources.ts")]
     client.extensions = bundled + [f"!{each.file}" for each in installed.functions if each.name == name]
     catalog = client.call(GetCatalog(context=client.context(trusted=trusted)))
     root = str(folder.resolve())

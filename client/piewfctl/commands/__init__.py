@@ -1,1 +1,1 @@
-"""The handlers of the commands. Each takes the parsed options, and returns an exit status or None."""
+"""The handlers of the commands. Each takes a client and the parsed options, and returns an exit status or None."""

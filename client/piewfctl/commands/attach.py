@@ -23,14 +23,13 @@ from piewfctl.text import tell
 _RESET = "\x1b[?2026l\x1b[<u\x1b[>4;0m\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[?7;25h\x1b[0m"
 
 
-def attach(options: Namespace) -> int:
+def attach(client: Client, options: Namespace) -> int:
     """Take over an agent, or open a copy of a finished one, in this terminal or in a new pane."""
     try:
-        with Client() as client:
-            if options.pane:
-                print(client.call(AttachInPane(run_id=options.run, agent=options.agent, context=client.context())).id)
-            else:
-                _attach_here(client, Attach(run_id=options.run, agent=options.agent, context=client.context()))
+        if options.pane:
+            print(client.call(AttachInPane(run_id=options.run, agent=options.agent, context=client.context())).id)
+        else:
+            _attach_here(client, Attach(run_id=options.run, agent=options.agent, context=client.context()))
     except WorkflowError as error:
         if not options.linger:
             raise

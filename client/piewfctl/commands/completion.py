@@ -7,9 +7,10 @@ from contextlib import suppress
 
 from piewf_protocol import locations
 from piewfctl.arguments import build_parser
+from piewfctl.client import Client
 
 
-def completion(options: Namespace) -> None:
+def completion(client: Client, options: Namespace) -> None:
     if options.runs:
         return _print_runs()
     import shtab  # It is not needed for `--runs`, which runs on each press of Tab.

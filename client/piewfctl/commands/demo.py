@@ -1,6 +1,8 @@
 """The `demo` command. It uses a temporary store, daemon and repository, and leaves the user's own alone."""
 
+import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -9,6 +11,7 @@ from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import run
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,15 +19,14 @@ from piewf_protocol.locations import runtime_folder
 from piewf_protocol.methods import Launch
 from piewfctl import daemon
 from piewfctl.client import Client
-from piewfctl.demo import responses
 from piewfctl.demo.model import ScriptedModel
 from piewfctl.foreground import report_result, start_and_follow
 from piewfctl.text import printable, tell
 
-_DEMO = Path(responses.__file__).parent
+_DEMO = Path(__file__).parents[1] / "demo"
 
 
-def demo(options: Namespace) -> int:
+def demo(client: Client, options: Namespace) -> int:
     """Have agents fix three bugs in a scratch repository, on a scripted model unless `--model` is given."""
     # `make demo` runs it from a virtual environment that is not on PATH.
     piewfctl = "piewfctl" if shutil.which("piewfctl") else shlex.quote(str(Path(sys.executable).with_name("piewfctl")))
@@ -39,7 +41,7 @@ def demo(options: Namespace) -> int:
         else:
             tell("Agents run in the real Pi, but on a bundled, scripted model: its answers and prices are made up.")
             tell(f"To use a real model: {piewfctl} demo --model provider/model:thinking\n")
-            cleanup.enter_context(ScriptedModel(responses.directives_for)).configure(scratch / "pi")
+            cleanup.enter_context(ScriptedModel(directives_for)).configure(scratch / "pi")
             env |= {"PI_CODING_AGENT_DIR": str(scratch / "pi"), "PI_OFFLINE": "1"}
             env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
         cleanup.callback(shutil.rmtree, runtime_folder(env), ignore_errors=True)
@@ -77,3 +79,37 @@ def _run_demo(project: Path, env: dict[str, str], model: str) -> bool:
                 print(f"  {printable(line)}")
     print(f"\n{printable(value['summary'], keep=os.linesep)}")
     return all(fix["passed"] for fix in value["fixes"].values())
+
+
+class Fix(NamedTuple):
+    file: str
+    symptom: str
+    old: str
+    new: str
+    note: str
+
+
+# The scripted model's edits. The first fix of `leap.py` is incomplete, to show a second round.
+_FIXES = (
+    Fix("leap.py", "True, True, True]", "% 4 == 0", "% 4 == 0 and year % 100 != 0", "Centuries are no leap years."),
+    Fix("leap.py", "False, False]", "year % 100 != 0", "(year % 100 != 0 or year % 400 == 0)", "Every fourth one is."),
+    Fix("median.py", "Got:", "list(numbers)", "sorted(numbers)", "The numbers were never sorted."),
+    Fix("pages.py", "Got:", "items // per_page", "-(-items // per_page)", "A part-filled page counts too."),
+)
+
+
+def directives_for(task: str) -> str:
+    """Return the directives that fix the bug which the task describes, or else that sum up the results."""
+    for fix in _FIXES:
+        if task.startswith(f"Fix the bug in {fix.file}") and fix.symptom in task:
+            edit = {"path": fix.file, "edits": [{"oldText": fix.old, "newText": fix.new}]}
+            return "\n".join(
+                [
+                    f"@tool read {json.dumps({'path': fix.file})}",
+                    f"@tool edit {json.dumps(edit)}",
+                    f"@result {json.dumps({'result': fix.note})}",
+                ]
+            )
+    results = re.findall(r'"passed": (true|false)', task)
+    summary = f"{results.count('true')} of {len(results)} bugs are fixed. Each fix is on a branch of its own."
+    return f"@result {json.dumps({'result': summary})}"

@@ -27,7 +27,7 @@ _NAMES = {"daemon": "Daemon", "pi": "Pi", "node": "Node", "git": "git", "disk": 
 _MARGIN = 14
 
 
-def doctor(options: Namespace) -> None:
+def doctor(client: Client, options: Namespace) -> None:
     """Check this machine and, if the daemon works, the project. Print the report, and fail if it has an error."""
     agent = _agent_options(options)
     with ThreadPoolExecutor() as pool:
@@ -40,9 +40,8 @@ def doctor(options: Namespace) -> None:
     report = None
     if daemon.checkup.status != "error":
         try:
-            with Client() as client:
-                context = client.context(trusted=options.approve)
-                report = client.call(Doctor(agent_options=agent, prompt=options.prompt, context=context))
+            context = client.context(trusted=options.approve)
+            report = client.call(Doctor(agent_options=agent, prompt=options.prompt, context=context))
         except WorkflowError as error:
             findings.append(Finding("error", error.code, error.failure.message))
     has_project, report = report is not None, report or _blank_report()
@@ -75,11 +74,10 @@ def _blank_report() -> Report:
     return Report(str(cwd), str(agent_folder), policy.global_settings_path, policy)
 
 
-def cleanup(options: Namespace) -> None:
+def cleanup(client: Client, options: Namespace) -> None:
     """Delete the old runs that were launched in this folder or, without `--yes`, only list them."""
-    with Client() as client:
-        days = options.older_than_days
-        runs = client.call(Cleanup(older_than_days=days, dry_run=not options.yes, context=client.context()))
+    days = options.older_than_days
+    runs = client.call(Cleanup(older_than_days=days, dry_run=not options.yes, context=client.context()))
     if options.json:
         return print_json(runs)
     verb, deleted = "deleted" if options.yes else "would delete", sum(run.deleted for run in runs)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from piewf_protocol import __version__
-from piewf_protocol.catalog import Catalog, FunctionEntry, ScriptEntry
+from piewf_protocol.catalog import FunctionEntry, ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetCatalog
 from piewf_protocol.versions import PI_VERSION
@@ -37,9 +37,9 @@ from piewfctl.system import write_atomically
 from piewfctl.text import first_line, print_json, print_table, printable, tell
 
 
-def catalog(options: Namespace) -> None:
+def catalog(client: Client, options: Namespace) -> None:
     """List the functions, saved scripts, model aliases and roles, or describe one function or script."""
-    found = _fetch_catalog(options)
+    found = client.call(GetCatalog(context=client.context(trusted=options.approve)))
     if options.function is not None:
         entry = find_entry(options.function, found)
         if options.json:
@@ -78,9 +78,9 @@ def _print_function(function: FunctionEntry) -> None:
         print(printable(f"\n{heading}\n{json_text(schema, indent=2)}", keep="\n"))
 
 
-def export(options: Namespace) -> None:
+def export(client: Client, options: Namespace) -> None:
     """Write a shell script that runs a registered function as a command of its own."""
-    function = find_function(options.function, _fetch_catalog(options))
+    function = find_function(options.function, client.call(GetCatalog(context=client.context(trusted=options.approve))))
     output = None if options.output is None else Path(options.output).expanduser().absolute()
     command = command_name(function.name, options.name)
     path = output or Path.home() / ".local" / "bin" / command
@@ -102,15 +102,9 @@ def export(options: Namespace) -> None:
         tell("The function is this project's own, so the command works only here. `piewfctl bundle` frees it of that.")
 
 
-def _fetch_catalog(options: Namespace) -> Catalog:
-    with Client() as client:
-        return client.call(GetCatalog(context=client.context(trusted=options.approve)))
-
-
-def bundle(options: Namespace) -> None:
+def bundle(client: Client, options: Namespace) -> None:
     """Build a bundle, and print what it contains and requires."""
-    with Client() as client:
-        folder, manifest = make_bundle(client, options)
+    folder, manifest = make_bundle(client, options)
     print(printable(f"Bundled {manifest.workflow.name} in {folder}"))
     needs, payload = manifest.requirements, manifest.payload
     contents = {
@@ -124,12 +118,12 @@ def bundle(options: Namespace) -> None:
     print(f"Copy that folder to a machine with piewfd, and run `./{manifest.command} setup` in it.")
 
 
-def run_bundle(arguments: Namespace) -> None:
+def run_bundle(client: Client, arguments: Namespace) -> None:
     """Run a bundle's function, print its help, or set the bundle up, as the launcher's arguments ask."""
     folder = Path(arguments.folder).resolve()
     manifest = read_manifest(folder)
     if arguments.words[:1] == ["setup"]:
-        return _set_up(folder, manifest, arguments.words[1:])
+        return _set_up(client, folder, manifest, arguments.words[1:])
     workflow = manifest.workflow
     options = parse(["run", f"--as={manifest.command}", workflow.name, *arguments.words])
     if options.words is None:
@@ -142,20 +136,18 @@ def run_bundle(arguments: Namespace) -> None:
         command = shlex.quote(str(folder / manifest.command))
         raise WorkflowError(Code.CONFIG_ERROR, f"The bundle has not been set up. Run: {command} setup")
     values = read_input(described, options)
-    with Client() as client:
-        function = _load_and_check(client, folder, manifest, trust_flag(options.words, None))
-        return launch_function(client, function, values, options)
+    function = _load_and_check(client, folder, manifest, trust_flag(options.words, None))
+    return launch_function(client, function, values, options)
 
 
-def _set_up(folder: Path, manifest: Manifest, words: list[str]) -> None:
+def _set_up(client: Client, folder: Path, manifest: Manifest, words: list[str]) -> None:
     parser = ArgumentParser(printable(f"{manifest.command} setup"), allow_abbrev=False)
     parser.description = "Check that this machine has what the bundle needs."
     parser.add_argument("--yes", action="store_true", help="if there is no Pi, install a private one without asking")
     parser.add_argument("--approve", action=BooleanOptionalAction, help="use, or ignore, this project's own settings")
     options = parser.parse_args(words)
     _require_pi(approved=options.yes)
-    with Client() as client:
-        _load_and_check(client, folder, manifest, options.approve)
+    _load_and_check(client, folder, manifest, options.approve)
     pi, now = Pi(os.environ).version(), datetime.now(UTC).isoformat(timespec="seconds")
     write_json(folder / STATE, State(manifest.format, manifest.version, pi, __version__, now))
     print(printable(f"{manifest.command} is ready, on Pi {pi} and piewfd {__version__}."))

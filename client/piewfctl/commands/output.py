@@ -1,4 +1,4 @@
-"""The commands that print or save a run's contents: `events`, `transcript`, `dump`, `diff`, `graph` and `logs`."""
+"""The commands that print, save or serve a run's contents, such as `logs`, `diff`, `transcript` and `ui`."""
 
 import base64
 import os
@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -14,7 +15,7 @@ from piewf_protocol import graphviz
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.formats import count
 from piewf_protocol.jsonrpc import Incoming
-from piewf_protocol.methods import Draw, Dump, GetArtifact, GetDiff, GetTranscript
+from piewf_protocol.methods import ClosePage, Draw, Dump, Export, GetArtifact, GetDiff, GetTranscript, OpenPage
 from piewf_protocol.results import WorktreeDiff
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfctl.client import Client
@@ -28,10 +29,9 @@ _TITLE_WIDTH = 24
 _LINE_END = re.compile(r"\r*\n|\r+(?=[^\r\n])")  # a progress bar's `\r` ends a line too
 
 
-def diff(options: Namespace) -> None:
+def diff(client: Client, options: Namespace) -> None:
     """Print a run's changes. A pipe gets the exact bytes, and a terminal only what is safe to show."""
-    with Client() as client:
-        found = client.call(GetDiff(run_id=options.run, node=options.node, stat=options.stat, context=client.context()))
+    found = client.call(GetDiff(run_id=options.run, node=options.node, stat=options.stat, context=client.context()))
     for note in found.notes:
         tell(note)
     if not found.worktrees:
@@ -65,69 +65,56 @@ def _coloured(line: str) -> str:
     return f"\x1b[{style}m{line}\x1b[m" if style else line
 
 
-def dump(options: Namespace) -> None:
-    with Client() as client:
-        dumped = client.call(Dump(run_id=options.run, output=str(Path(options.output).absolute()), at=options.at))
+def dump(client: Client, options: Namespace) -> None:
+    dumped = client.call(Dump(run_id=options.run, output=str(Path(options.output).absolute()), at=options.at))
     tell(f"Wrote {dumped.files:,} files to {options.output}, as of event {dumped.seq}.")
 
 
-def events(options: Namespace) -> None:
-    with Client() as client:
-        for line in client.events(options.run, after=options.after, follow=options.follow):
-            sys.stdout.buffer.write(line + b"\n")
-            sys.stdout.buffer.flush()
+def events(client: Client, options: Namespace) -> None:
+    for line in client.events(options.run, after=options.after, follow=options.follow):
+        sys.stdout.buffer.write(line + b"\n")
+        sys.stdout.buffer.flush()
 
 
 _FORMATS = {"": "svg", ".svg": "svg", ".png": "png", ".pdf": "pdf"}
 
 
-def graph(options: Namespace) -> None:
+def graph(client: Client, options: Namespace) -> None:
     """Draw a graph or a run. Graphviz runs here, not in the daemon, so that it can be interrupted."""
     subject, file = options.subject, None if options.output in (None, "-") else Path(options.output)
-    kind = _format_of(file) if file else "svg"
+    if (kind := _FORMATS.get(file.suffix.lower() if file else "")) is None:  # It might overwrite a graph's source.
+        message = f"--output {file} is not a picture's name. Give one that ends in .svg, .png or .pdf."
+        raise WorkflowError(Code.INVALID_METADATA, message)
     folders = (Path(), Path(".fabro", "workflows"))
     is_run = re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", subject) and not any((at / subject).exists() for at in folders)
-    with Client() as client:
-        source = {"run_id": subject} if is_run else script_parameters(subject)
-        args, context = read_json("--input", options.input), client.context(trusted=options.approve)
-        drawing = client.call(Draw(**source, args=args, context=context))
+    source = {"run_id": subject} if is_run else script_parameters(subject)
+    args, context = read_json("--input", options.input), client.context(trusted=options.approve)
+    drawing = client.call(Draw(**source, args=args, context=context))
     for found in drawing.diagnostics:
         tell(f"{found.file or subject}:{found.line or 1}: {found.severity}: {found.message} [{found.rule}]")
-    picture = _run_graphviz(drawing.dot, kind)
+    try:
+        done = subprocess.run(["dot", f"-T{kind}"], input=drawing.dot.encode(), capture_output=True)
+    except FileNotFoundError:
+        raise graphviz.not_installed() from None
+    picture = graphviz.image_from(done)
     if file:
         file.write_bytes(picture)
     else:
         sys.stdout.buffer.write(picture)
 
 
-def _format_of(file: Path) -> str:
-    """Choose the format by the file's suffix. Refusing others keeps a picture from overwriting a graph's source."""
-    if kind := _FORMATS.get(file.suffix.lower()):
-        return kind
-    message = f"--output {file} is not a picture's name. Give one that ends in .svg, .png or .pdf."
-    raise WorkflowError(Code.INVALID_METADATA, message)
-
-
-def _run_graphviz(dot: str, kind: str) -> bytes:
-    try:
-        return graphviz.image_from(subprocess.run(["dot", f"-T{kind}"], input=dot.encode(), capture_output=True))
-    except FileNotFoundError:
-        raise graphviz.not_installed() from None
-
-
 _RUN_ID = re.compile("[0-9a-f-]+")
 
 
-def transcript(options: Namespace) -> None:
+def transcript(client: Client, options: Namespace) -> None:
     file = Path(options.subject)
     is_run = options.agent or (_RUN_ID.fullmatch(options.subject) and not file.is_file())
     of_agent = GetArtifact(run_id=options.subject, kind="transcript", agent=options.agent)
-    with Client() as client:
-        text = client.call(of_agent if is_run else GetTranscript(file=str(file.absolute()))).text
+    text = client.call(of_agent if is_run else GetTranscript(file=str(file.absolute()))).text
     print(printable(text.replace("\r\n", "\n"), keep="\n\t"), end="")
 
 
-def logs(options: Namespace) -> None:
+def logs(client: Client, options: Namespace) -> None:
     """Print the output of a run's commands on stdout, and how each ended on stderr."""
     printer = _Printer()
 
@@ -135,8 +122,7 @@ def logs(options: Namespace) -> None:
         wanted = {"commands": options.commands, "follow": options.follow}
         return GetArtifact(run_id=options.run, kind="output", seen=printer.seen, **wanted)
 
-    with Client() as client:
-        client.converse(request, printer.handle)
+    client.converse(request, printer.handle)
     printer.finish(options.run)
 
 
@@ -190,3 +176,28 @@ class _Printer:
                 print()
             print(*(title + plain(line, keep="\t") for line in lines), sep="\n", flush=True)
             self._is_mid_line = False
+
+
+def ui(client: Client, options: Namespace) -> None:
+    """Have the daemon serve the page and open it in a browser or, with `--stop`, stop serving it."""
+    if options.port is not None and not 0 <= options.port <= 65535:
+        options.parser.error("--port is a number from 0 to 65535")
+    if options.stop:
+        return tell("The page is off." if client.call(ClosePage()).taken else "The page was not on.")
+    url = client.call(OpenPage(run_id=options.run, port=options.port, context=client.context())).url
+    print(url, flush=True)
+    tell("The address lets one browser in. To turn the page off: piewfctl ui --stop")
+    # Over SSH, `webbrowser` would start a text browser that runs no scripts.
+    if not options.no_open and any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        command, devnull = [os.environ.get("BROWSER") or "xdg-open", url], subprocess.DEVNULL
+        with suppress(OSError):  # The address has already been printed.
+            subprocess.Popen(command, stdin=devnull, stdout=devnull, stderr=devnull, start_new_session=True)
+    return None
+
+
+def report(client: Client, options: Namespace) -> None:
+    """Write a run's page as one HTML file."""
+    output = str(Path(options.output).absolute())
+    size = client.call(Export(run_id=options.run, output=output, context=client.context())).size
+    tell(f"Wrote {options.output} ({size // 1024:,} KB). Read it before sharing: it has the run's output and prompts,")
+    tell("system prompts with any AGENTS.md, and whatever secret was printed that is not in this shell's variables.")

@@ -1,11 +1,12 @@
-"""The commands that start or follow a run: `run`, `wait`, `retry`, `fork` and `resume`."""
+"""The commands that check a workflow, or start or follow a run: `check`, `run`, `wait`, `retry`, `fork`, `resume`."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
 from piewf_protocol.catalog import FunctionEntry, ScriptEntry
 from piewf_protocol.formats import dollars, duration
-from piewf_protocol.methods import Fork, GetStatus, Launch, PlanRetry, Resume, Retry
+from piewf_protocol.methods import Check, Fork, GetStatus, Launch, PlanRetry, Resume, Retry
 from piewf_protocol.results import Plan, Planned
 from piewfctl.client import Client
 from piewfctl.foreground import follow_existing, report_result, start_and_report
@@ -13,21 +14,20 @@ from piewfctl.parameters import json_text, launch_parameters, read_json, script_
 from piewfctl.text import print_json, print_table, printable, spending, tell
 
 
-def run(options: Namespace) -> None:
+def run(client: Client, options: Namespace) -> None:
     """Run a workflow's file, a registered function or a saved script."""
-    with Client() as client:
-        if options.words is None:
-            return _run_script(client, options)
-        from piewfctl.functions.call import launch_function, print_help, read_input, resolve_name, wants_help
+    if options.words is None:
+        return _run_script(client, options)
+    from piewfctl.functions.call import launch_function, print_help, read_input, resolve_name, wants_help
 
-        match resolve_name(client, options):
-            case FunctionEntry() as function if wants_help(options):
-                return print_help(function, options)
-            case FunctionEntry() as function:
-                return launch_function(client, function, read_input(function, options), options)
-            case ScriptEntry() as script:
-                return _run_saved(client, script, options)
-        return _run_script(client, options.parser.parse_args([options.file, *options.words], options))
+    match resolve_name(client, options):
+        case FunctionEntry() as function if wants_help(options):
+            return print_help(function, options)
+        case FunctionEntry() as function:
+            return launch_function(client, function, read_input(function, options), options)
+        case ScriptEntry() as script:
+            return _run_saved(client, script, options)
+    return _run_script(client, options.parser.parse_args([options.file, *options.words], options))
 
 
 def _run_saved(client: Client, script: ScriptEntry, options: Namespace) -> None:
@@ -66,42 +66,38 @@ def _default_name(file: Path) -> str:
     return (file.absolute().parent.name if is_generic else file.stem) or "workflow"
 
 
-def wait(options: Namespace) -> None:
+def wait(client: Client, options: Namespace) -> None:
     """Follow an existing run, and print its value."""
-    with Client() as client:
-        print_json(report_result(follow_existing(client, options.run)))
+    print_json(report_result(follow_existing(client, options.run)))
 
 
-def retry(options: Namespace) -> None:
+def retry(client: Client, options: Namespace) -> None:
     """Run an ended run again, reusing its completed operations. With `--plan`, only show what would be reused."""
     edits = {"run_id": options.run, "rerun": options.rerun, **script_parameters(options.script)}
-    with Client() as client:
-        if options.plan:
-            plan = client.call(PlanRetry(**edits, context=client.context(trusted=options.approve)))
-            (print_json if options.json else _print_plan)(plan)
-        else:
-            request = Retry(**edits, expected_state=options.expected_state, **start_parameters(options, client))
-            start_and_report(client, request)
+    if options.plan:
+        plan = client.call(PlanRetry(**edits, context=client.context(trusted=options.approve)))
+        (print_json if options.json else _print_plan)(plan)
+    else:
+        request = Retry(**edits, expected_state=options.expected_state, **start_parameters(options, client))
+        start_and_report(client, request)
 
 
-def fork(options: Namespace) -> None:
+def fork(client: Client, options: Namespace) -> None:
     """Start a new run that reuses another run's operations up to a given point."""
-    with Client() as client:
-        edit = script_parameters(options.script)
-        request = Fork(run_id=options.run, at=options.at, **edit, **start_parameters(options, client))
-        if request.foreground:
-            return start_and_report(client, request)
-        print(run_id := client.call(request).run_id, flush=True)
-        for warning in client.call(GetStatus(run_id=run_id)).warnings:  # No progress is printed to show them.
-            tell(warning)
-        return None
+    edit = script_parameters(options.script)
+    request = Fork(run_id=options.run, at=options.at, **edit, **start_parameters(options, client))
+    if request.foreground:
+        return start_and_report(client, request)
+    print(run_id := client.call(request).run_id, flush=True)
+    for warning in client.call(GetStatus(run_id=run_id)).warnings:  # No progress is printed to show them.
+        tell(warning)
+    return None
 
 
-def resume(options: Namespace) -> None:
+def resume(client: Client, options: Namespace) -> None:
     """Continue a run that is paused, interrupted or out of budget."""
-    with Client() as client:
-        changes = {"budget": read_json("--budget", options.budget), "expected_state": options.expected_state}
-        start_and_report(client, Resume(run_id=options.run, **changes, **start_parameters(options, client)))
+    changes = {"budget": read_json("--budget", options.budget), "expected_state": options.expected_state}
+    start_and_report(client, Resume(run_id=options.run, **changes, **start_parameters(options, client)))
 
 
 def _print_plan(plan: Plan) -> None:
@@ -120,3 +116,25 @@ def _plan_row(operation: Planned, explain: bool) -> tuple[str, ...]:
     last = operation.last_time
     cost = "" if last is None else spending(last.tokens, last.cost_usd) if last.tokens else duration(last.duration_ms)
     return operation.path, operation.title, cost, operation.reason if explain else ""
+
+
+def check(client: Client, options: Namespace) -> int:
+    """Print a workflow's mistakes without running it. Return 1 if it is invalid."""
+    file = options.file or options.script or ""
+    args, context = read_json("--input", options.input), client.context(trusted=options.approve)
+    report = client.call(
+        Check(**script_parameters(file), args=args, goal=options.goal, dialect=options.dialect, context=context)
+    )
+    if options.json:
+        print_json(report)
+    else:
+        for found in report.diagnostics:
+            place = (os.path.relpath(found.file) if found.file else file) + (f":{found.line}" if found.line else "")
+            rule, fix = f" [{found.rule}]" if found.rule != "WARNING" else "", f" {found.fix}" if found.fix else ""
+            print(printable(f"{place}: {found.severity}: {found.message}{fix}{rule}"))
+        dialect = report.dialect and f"the {report.dialect} dialect"
+        if report.valid:
+            print(printable(f"{file} is valid{f', in {dialect}' if dialect else ''}."))
+        elif dialect:
+            print(printable(f"{file} was read in {dialect}."))
+    return 0 if report.valid else 1

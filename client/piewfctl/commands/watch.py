@@ -22,8 +22,7 @@ from piewf_protocol.methods import GetTree
 from piewfctl.client import Client
 from piewfctl.foreground import can_ask
 from piewfctl.progress.display import can_draw, progress_lines
-from piewfctl.watch.lines import Layout
-from piewfctl.watch.views import NEVER_CUT, View, fetch_all_runs, fetch_run
+from piewfctl.watch import NEVER_CUT, Layout, View, fetch_all_runs, fetch_run
 
 _POLL_SECONDS = 0.4
 _LEAST_HEIGHT = 4
@@ -31,21 +30,20 @@ _REST_RATIO = 4  # however large the runs, asking takes no more than a fifth of 
 _NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start"
 
 
-def watch(options: Namespace) -> None:
+def watch(client: Client, options: Namespace) -> None:
     """Show one run's tree, or all runs, and keep that up to date."""
-    with Client() as client:
-        if options.run:
-            tree = client.call(GetTree(run_id=options.run, limit=0))
-            fetch = partial(fetch_run, tree.run.run_id)  # a prefix may cease to be unique
-        else:
-            fetch = partial(fetch_all_runs)
-        if can_draw(sys.stdout) and not options.once:
-            return _show_live(fetch(client, 0), fetch)
-        if options.run and not (options.once or tree.legacy):
-            for line in progress_lines(client.events(tree.run.run_id, follow=True)):
-                print(line, flush=True)
-            print()
-        return _print_view(fetch(client, None))
+    if options.run:
+        tree = client.call(GetTree(run_id=options.run, limit=0))
+        fetch = partial(fetch_run, tree.run.run_id)  # a prefix may cease to be unique
+    else:
+        fetch = partial(fetch_all_runs)
+    if can_draw(sys.stdout) and not options.once:
+        return _show_live(fetch(client, 0), fetch)
+    if options.run and not (options.once or tree.legacy):
+        for line in progress_lines(client.events(tree.run.run_id, follow=True)):
+            print(line, flush=True)
+        print()
+    return _print_view(fetch(client, None))
 
 
 def _print_view(view: View, *, fitted: bool = False) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import NODE_MODULES, Environment, expand_home, pi_agent_folder, pi_runtime
 from piewf_protocol.versions import PI_VERSION, is_older
 from piewfctl.system import run_program, which, write_atomically
+from piewfctl.text import tell
 
 SHIM = Path(__file__).with_name("package").resolve()
 
@@ -46,21 +47,10 @@ class Pi:
         return "pi" if self.path == which("pi", self._env) else self.path
 
     def version(self) -> str:
-        return self._run("--version").rpartition("\n")[2]
+        return self.run("--version").rpartition("\n")[2]
 
-    def require_version(self) -> None:
-        """Raise an error if Pi is too old, since it would fail to load the shim and then refuse to start."""
-        if is_older(version := self.version(), PI_VERSION):
-            message = f"{self.path} is Pi {version}, and piewf needs {PI_VERSION} or newer. Update it, and try again."
-            raise WorkflowError(Code.PI_UNAVAILABLE, message)
-
-    def install_package(self, package: Path) -> None:
-        self._run("install", str(package), "--no-approve")  # The project is irrelevant, so skip the trust prompt.
-
-    def remove_package(self, package: Path) -> None:
-        self._run("remove", str(package), "--no-approve")
-
-    def _run(self, *arguments: str) -> str:
+    def run(self, *arguments: str) -> str:
+        """Run a `pi` command, and return its output."""
         done = run_program([self.path, *arguments], self._env, merge_stderr=True)
         if done.returncode:
             message = f"`{self.name} {arguments[0]}` failed. Fix that, and try again. It said: {done.stdout.strip()}"
@@ -75,27 +65,34 @@ class _InstallRecord(msgspec.Struct):
     """The shim's folder, which identifies our entry in Pi's settings even after the folder is deleted."""
 
 
-def install_shim(env: Environment, tell: Callable[[str], None]) -> None:
+def install_shim(env: Environment) -> None:
     """Install the shim in place of any other copy, and warn if pi-extensible-workflows is installed too."""
     pi = Pi(env)
     others = [copy for copy in _installed_copies(env) if copy.resolve() != SHIM]
-    pi.require_version()
+    if is_older(version := pi.version(), PI_VERSION):  # It would fail to load the shim, and then refuse to start.
+        message = f"{pi.path} is Pi {version}, and piewf needs {PI_VERSION} or newer. Update it, and try again."
+        raise WorkflowError(Code.PI_UNAVAILABLE, message)
     for copy in others:  # Remove these first, because Pi cannot start with two copies.
-        pi.remove_package(copy)
+        pi.run("remove", str(copy), "--no-approve")
         tell(f"Removed the copy in {copy}.")
-    _write_record(env)
-    pi.install_package(SHIM)
-    _link_module(env, tell)
+    path, record = _record_path(env), _InstallRecord([sys.executable, "-P", "-m", "piewfctl"], str(SHIM))
+    try:
+        write_atomically(path, msgspec.json.encode(record))
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}. Fix that, and try again."
+        raise WorkflowError(Code.STORAGE_FAILED, message) from None
+    pi.run("install", str(SHIM), "--no-approve")  # The project is irrelevant, so skip the trust prompt.
+    _link_module(env)
     tell(f"Installed piewf in {pi_agent_folder(env)}. Start `{pi.name}`, or /reload one that is running.")
     if removals := list(_conflict_removal_commands(pi, env)):
         advice = f"{_CONFLICTING} is installed too. Pi cannot start with both it and piewf. Remove it with:"
         tell("\n  ".join([advice, *removals]))
 
 
-def uninstall_shim(env: Environment, tell: Callable[[str], None]) -> None:
+def uninstall_shim(env: Environment) -> None:
     copies = _installed_copies(env)
     for copy in copies:
-        Pi(env).remove_package(copy)
+        Pi(env).run("remove", str(copy), "--no-approve")
     _record_path(env).unlink(missing_ok=True)
     if copies:
         _unlink_module(env)
@@ -116,15 +113,6 @@ def _record_path(env: Environment) -> Path:
     return pi_agent_folder(env) / "piewf" / "install.json"
 
 
-def _write_record(env: Environment) -> None:
-    path, record = _record_path(env), _InstallRecord([sys.executable, "-P", "-m", "piewfctl"], str(SHIM))
-    try:
-        write_atomically(path, msgspec.json.encode(record))
-    except OSError as error:
-        message = f"Cannot write {path}: {error.strerror}. Fix that, and try again."
-        raise WorkflowError(Code.STORAGE_FAILED, message) from None
-
-
 def _conflict_removal_commands(pi: Pi, env: Environment) -> Iterator[str]:
     for folder, flags in [(pi_agent_folder(env), []), (Path(".pi"), ["--local"])]:
         with suppress(WorkflowError):  # Pi itself reports a project's broken settings.
@@ -132,7 +120,7 @@ def _conflict_removal_commands(pi: Pi, env: Environment) -> Iterator[str]:
             yield from (shlex.join([pi.name, "remove", *flags, source]) for source in sources)
 
 
-def _link_module(env: Environment, tell: Callable[[str], None]) -> None:
+def _link_module(env: Environment) -> None:
     """Link the API module into `~/.node_modules`, where Node finds it for extensions that load before the shim."""
     link = _module_link(env)
     try:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import TextIO
 
 import msgspec
@@ -55,7 +54,11 @@ def progress_lines(stream: Iterable[bytes]) -> Iterator[str]:
 def _updates(stream: Iterable[bytes], since: int, tracker: ProgressTracker) -> Iterator[Update]:
     """Yield the updates after `since`, and the earlier warnings and questions that are still open."""
     open_questions: dict[str, Update] = {}
-    for event in _known_events(stream):
+    for line in stream:
+        try:
+            event = _decode(line)
+        except msgspec.ValidationError:  # A newer daemon may send events that we do not know.
+            continue
         update = tracker.apply(event)
         if event.seq > since or isinstance(event, RunWarned):
             yield from filter(None, [update])
@@ -65,12 +68,6 @@ def _updates(stream: Iterable[bytes], since: int, tracker: ProgressTracker) -> I
                 open_questions[event.path] = update
         if event.seq == since:
             yield from open_questions.values()
-
-
-def _known_events(stream: Iterable[bytes]) -> Iterator[Event]:
-    for line in stream:
-        with suppress(msgspec.ValidationError):  # A newer daemon may send events that we do not know.
-            yield _decode(line)
 
 
 def _plain(update: Update) -> str:

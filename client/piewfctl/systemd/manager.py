@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,25 +12,17 @@ from piewf_protocol.locations import Environment
 from piewfctl.system import run_program, write_atomically
 from piewfctl.systemd import units
 from piewfctl.systemd.units import SERVICE, SOCKET
+from piewfctl.text import tell
 
 _NO_MANAGER = f"""\
 No systemd user manager answers here, so they have not been started. They will be when one next starts;
 until then any piewfctl command starts the daemon, as before. To start them from a login session:
   systemctl --user daemon-reload && systemctl --user restart {SOCKET} {SERVICE}"""
 
-_NO_LINGERING = """\
-Lingering is not on, so {} will stop when you log out. To prevent that:
-  loginctl enable-linger"""
-
 
 def is_reachable(env: Environment) -> bool:
     """Return whether a systemd user manager responds."""
     return bool(_output(env, "systemctl", "--user", "show", "--property=Version"))
-
-
-def user_lingers(env: Environment) -> bool:
-    """Return whether the manager runs from boot to shutdown, rather than only while the user is logged in."""
-    return _output(env, "loginctl", "show-user", str(os.getuid()), "--property=Linger") == "Linger=yes"
 
 
 def systemctl(env: Environment, *arguments: str) -> None:
@@ -48,7 +40,7 @@ def _output(env: Environment, *command: str) -> str | None:
     return done.stdout.strip() if done.returncode == 0 else None
 
 
-def install_units(env: Environment, tell: Callable[[str], None]) -> None:
+def install_units(env: Environment) -> None:
     """Write, enable and restart the daemon's units. The service takes over from a daemon that is already running."""
     folder, texts = units.folder(env), units.render(env, sys.executable)
     with _writing_in(folder):
@@ -64,11 +56,10 @@ def install_units(env: Environment, tell: Callable[[str], None]) -> None:
         tell("piewfd is running under systemd.")
     else:
         tell(_NO_MANAGER)
-    if not user_lingers(env):
-        tell(_NO_LINGERING.format("the daemon and its runs"))
+    _warn_unless_lingering(env, "the daemon and its runs")
 
 
-def install_worker(env: Environment, queue: str, flags: list[str], tell: Callable[[str], None]) -> None:
+def install_worker(env: Environment, queue: str, flags: list[str]) -> None:
     """Write a worker's unit without starting it, because the user must add credentials first."""
     folder = units.folder(env)
     settings = folder.parents[1] / "piewf" / "worker.env"
@@ -77,8 +68,14 @@ def install_worker(env: Environment, queue: str, flags: list[str], tell: Callabl
             _write_if_changed(folder / name, text.encode())
     tell(f"Wrote {units.WORKER} in {folder}. Put its PATH and its API keys in {settings}, and then:")
     tell(f"  systemctl --user daemon-reload && systemctl --user enable --now {units.worker_for(queue)}")
-    if not user_lingers(env):
-        tell(_NO_LINGERING.format("the worker"))
+    _warn_unless_lingering(env, "the worker")
+
+
+def _warn_unless_lingering(env: Environment, subject: str) -> None:
+    if _output(env, "loginctl", "show-user", str(os.getuid()), "--property=Linger") != "Linger=yes":
+        tell(
+            f"Lingering is not on, so {subject} will stop when you log out. To prevent that:\n  loginctl enable-linger"
+        )
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Graphs as programs: `language/` reads one, and `machine/` walks it."""
+"""Graphs as programs: `compiler/` reads one, and `interpreter/` runs it."""

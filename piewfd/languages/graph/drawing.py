@@ -130,7 +130,7 @@ def _statements(trail: _Trail, prefix: str, unvisited: dict[str, str]) -> Iterat
         yield statement(quote(prefix + name), shape=_SHAPES[node.handler], **style)
     for index, edge in enumerate(trail.graph.edges):
         times = trail.taken[index]
-        label = _with_count(_caption(edge), times)
+        label = _with_count("\n".join(wrapped(text) for text in (edge.label, edge.condition) if text), times)
         yield statement(arrow(edge.source, edge.target), label=label, **(_TAKEN if times else unvisited))
     for (source, target, reason), times in trail.jumps.items():
         label = _with_count(reason.replace("_", " "), times)
@@ -142,10 +142,6 @@ def _statements(trail: _Trail, prefix: str, unvisited: dict[str, str]) -> Iterat
         yield "}"
         for start in (node.id for node in child.graph.nodes.values() if node.handler == "start"):
             yield statement(arrow(name, f"{name}/{start}"), style="dotted", arrowhead="none", color=FAINT)
-
-
-def _caption(edge: GraphEdge) -> str:
-    return "\n".join(wrapped(text) for text in (edge.label, edge.condition) if text)
 
 
 def _with_count(label: str, times: int) -> str:

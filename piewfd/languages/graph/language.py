@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -12,20 +14,81 @@ from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import RunCreated
 from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph, Configuration
 from piewf_protocol.results import Checked, Diagnostic
-from piewfd.engine.launch.context import WOULD_REFUSE, Caller, LaunchContext, launch_context
+from piewf_protocol.scope import GRAPH_WORKTREE
+from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext, launch_context
 from piewfd.engine.launch.draft import warn_of_sandbox
-from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
+from piewfd.engine.launch.language import Language, ProgramSpec, Submission, ValidatedLaunch, Validation
+from piewfd.engine.program import Program
 from piewfd.engine.services import Services
 from piewfd.languages.graph.compiler.load import CompileResult, find_named_graph, is_graph, load
+from piewfd.languages.graph.interpreter.program import graph_program
 from piewfd.languages.graph.models import assign_models, assign_models_on_worker, nodes_using
-from piewfd.languages.graph.spec import GraphSpec
+from piewfd.languages.graph.operations import GRAPH_HANDLERS, GraphToolHooks
 from piewfd.operations.remote.wire import not_remote
+from piewfd.operations.run_context import RunPolicy
+from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.workspaces.git import Git
 
 _GOAL_LENGTH = 500
 _ERRORS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class GraphSpec(ProgramSpec):
+    """A graph's source and its compiled form, which is stored so that no file is read again."""
+
+    language = "dot"
+    own_handlers = GRAPH_HANDLERS
+
+    compiled: CompiledGraph
+
+    def open(self, created: RunCreated) -> AbstractAsyncContextManager[Program]:
+        run_id = created.origin or created.run_id
+        return nullcontext(graph_program(self.compiled, run_id, created.cwd, is_dry=created.dry_run))
+
+    def policy(self, created: RunCreated) -> RunPolicy:
+        configuration, graph = self.compiled.configuration, self.compiled.graph
+        hooks = [each for each in configuration.hooks if each.event in TOOL_EVENTS]
+        return RunPolicy(
+            tool_hooks=GraphToolHooks(hooks, created.origin or created.run_id, graph.name) if hooks else None,
+            prepare_steps=configuration.prepare,
+            prepared_worktree=GRAPH_WORKTREE,
+            stall_timeout_ms=graph.stall_timeout_ms,
+            auto_approve=configuration.auto_approve,
+            retro=configuration.retro,
+            commit_subject=lambda request: f"{request.scope[-1].name}: {request.title}",
+        )
+
+    def compiled_form(self) -> CompiledGraph:
+        return self.compiled
+
+    async def configure(self, created: RunCreated, sandbox: SandboxPolicy) -> tuple[ProgramSpec, RunCreated]:
+        configuration = await _with_settled_mode(self.compiled.configuration, sandbox)
+        spec = dataclasses.replace(self, compiled=replace(self.compiled, configuration=configuration))
+        return spec, replace(created, sandbox=replace(created.sandbox, env=configuration.env, withholds_secrets=True))
+
+    def warn_of_edit(self, created: RunCreated, context: LaunchContext, method: str) -> None:
+        kept, asked = created.sandbox, self.compiled.configuration
+        if asked.env != kept.env:
+            context.warn("`run.sandbox.env` has changed, but only for what runs anew. A retry's --rerun forces a node.")
+        lacks_sandbox = kept.provider == "local" and asked.sandbox not in (None, "local")
+        if (lacks_sandbox or (kept.network and not asked.network)) and not created.dry_run:
+            context.warn(
+                f"A {method} keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it."
+            )
+
+
+async def _with_settled_mode(configuration: Configuration, sandbox: SandboxPolicy) -> Configuration:
+    """Resolve the modes `clean` and `dirty`. This needs the sandbox, as `git status` runs what a repository names."""
+    if configuration.worktree_mode in ("always", "never"):
+        return configuration
+    git = Git(sandbox.launch_folder, sandbox.env)
+    bwrap = await sandbox.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+    found = "dirty" if await git.in_sandbox(bwrap)("status", "--porcelain") else "clean"
+    return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")
 
 
 class GraphFile(NamedTuple):
@@ -63,12 +126,10 @@ async def _validate(file: GraphFile, submission: Submission, services: Services)
     try:
         compiled, context, unknown = await _in_context(loaded.compiled, submission, services)
     except WorkflowError as error:
-        return Validation(
-            _with_diagnostics(report, [Diagnostic(error.code, "warning", error.failure.message, None)]), error
-        )
-    report = _with_diagnostics(
-        report, [*unknown, *(Diagnostic("WARNING", "warning", *each) for each in context.warnings.items())]
-    )
+        warning = Diagnostic(error.code, "warning", error.failure.message, None)
+        return Validation(replace(report, diagnostics=[*loaded.diagnostics, warning]), error)
+    warnings = [Diagnostic("WARNING", "warning", *each) for each in context.warnings.items()]
+    report = replace(report, diagnostics=[*loaded.diagnostics, *unknown, *warnings])
     if unknown and not context.is_dry:
         return Validation(report, WorkflowError(Code.UNKNOWN_MODEL, unknown[0].message, unknown[0].line))
     for each in unknown:
@@ -90,9 +151,12 @@ async def _in_context(
     compiled: CompiledGraph, submission: Submission, services: Services
 ) -> tuple[CompiledGraph, LaunchContext, list[Diagnostic]]:
     """Fit the graph to this machine: its models and where it works. Also return a warning for each unknown model."""
-    caller = await _in_working_dir(
-        submission.caller, None if submission.earlier else compiled.configuration.working_dir
-    )
+    caller, folder = submission.caller, compiled.configuration.working_dir
+    if folder is not None and not submission.earlier:
+        if not await (path := anyio.Path(caller.cwd, folder)).is_dir():
+            message = f"`run.working_dir` is {path}, which is no folder. Make it, or mend that."
+            raise WorkflowError(Code.CONFIG_ERROR, message)
+        caller = dataclasses.replace(caller, cwd=str(await path.resolve()))
     is_dry, is_remote = submission.is_dry or compiled.configuration.dry_run, bool(submission.choices.on)
     has_agents = any(nodes_using(compiled.graph, "agent", "prompt")) and not is_remote
     if submission.earlier and is_dry != submission.is_dry:
@@ -107,14 +171,13 @@ async def _in_context(
             context.warn(f"No hook sees or can refuse the tool calls of {name}, which has `backend=cli`.")
     warn_of_sandbox(submission, context, compiled.configuration.sandbox, compiled.configuration.network)
     if isinstance(submission.earlier, GraphSpec):
-        configuration = _in_same_workspace(compiled.configuration, submission.earlier.compiled.configuration, context)
+        earlier = submission.earlier.compiled.configuration
+        if _written(compiled.configuration, "sandbox", "local") != _written(earlier, "sandbox", "local"):
+            context.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
+        configuration = replace(compiled.configuration, worktree_mode=earlier.worktree_mode)
     else:
         configuration = await _with_possible_mode(compiled.configuration, context)
     return replace(compiled, configuration=configuration), context, unknown
-
-
-def _with_diagnostics(report: Checked, more: list[Diagnostic]) -> Checked:
-    return replace(report, diagnostics=[*report.diagnostics, *more])
 
 
 def graph_refusal(diagnostics: list[Diagnostic]) -> WorkflowError:
@@ -189,26 +252,9 @@ async def _read_revision(file: GraphFile, submission: Submission, services: Serv
     return dataclasses.replace(loaded, compiled=replace(earlier, graph=found.graph), diagnostics=diagnostics)
 
 
-def _in_same_workspace(configuration: Configuration, earlier: Configuration, context: LaunchContext) -> Configuration:
-    """Keep the earlier run's worktree mode, because a retry works where its run did."""
-    if _written(configuration, "sandbox", "local") != _written(earlier, "sandbox", "local"):
-        context.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
-    return replace(configuration, worktree_mode=earlier.worktree_mode)
-
-
 def _written(configuration: Configuration, *keys: str) -> Json:
     """Return what the TOML has at those keys under `run`, or an empty table."""
     return reduce(lambda table, key: table.get(key, {}), ("run", *keys), configuration.merged)
-
-
-async def _in_working_dir(caller: Caller, folder: str | None) -> Caller:
-    """Move the caller to the graph's `run.working_dir`, if it has one."""
-    if folder is None:
-        return caller
-    if not await (path := anyio.Path(caller.cwd, folder)).is_dir():
-        message = f"`run.working_dir` is {path}, which is no folder. Make it, or mend that."
-        raise WorkflowError(Code.CONFIG_ERROR, message)
-    return dataclasses.replace(caller, cwd=str(await path.resolve()))
 
 
 async def _with_possible_mode(configuration: Configuration, context: LaunchContext) -> Configuration:

@@ -12,8 +12,7 @@ from piewf_protocol.events import RunConfig
 from piewf_protocol.graph import CompiledGraph, Configuration, Graph, GraphNode
 from piewf_protocol.results import Diagnostic
 from piewfd.engine.launch.context import LaunchContext
-from piewfd.languages.graph.interpreter.node_types.models import model_use
-from piewfd.languages.graph.interpreter.traversal import ModelMode
+from piewfd.languages.graph.interpreter.traversal import ModelMode, model_use
 from piewfd.settings import models
 
 _PROVIDERS = {"gemini": "google", "kimi": "moonshotai"}

@@ -7,7 +7,6 @@ pending job has run, all under one CPU budget. An activation is returned as one 
 import re
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -83,8 +82,7 @@ class Sandbox:
             "valueLimit": VALUE_LIMIT,
         }
         settings_json = msgspec.json.encode(settings).decode()
-        start_script = partial(self._run_with_jobs, self._start, settings_json, self._code, request.args)
-        return _to_batches(*self._step(request.budget, start_script))
+        return _to_batches(*self._step(request.budget, self._start, settings_json, self._code, request.args))
 
     def activate(
         self, resolutions: Sequence[tuple[int, str | Fault, BudgetSnapshot | None]], seconds: float
@@ -98,7 +96,10 @@ class Sandbox:
         for delivered, (call, outcome, budget) in enumerate(resolutions):
             if delivered and (time.monotonic() > deadline or length > _BATCH_LENGTH or not self._is_awaited(call)):
                 return delivered, _to_batches(commands)
-            texts, failure = self._step(budget, partial(self._settle, call, outcome))
+            if isinstance(outcome, Fault):
+                texts, failure = self._step(budget, self._reject, call, msgspec.json.encode(outcome).decode())
+            else:
+                texts, failure = self._step(budget, self._resolve, call, outcome)
             commands += texts
             length += sum(map(len, texts))
             if failure:
@@ -109,20 +110,16 @@ class Sandbox:
         self._context.set_time_limit(self._limits.cpu_seconds)
         return bool(self._awaits(call))
 
-    def _settle(self, call: int, outcome: str | Fault) -> None:
-        if isinstance(outcome, Fault):
-            self._run_with_jobs(self._reject, call, msgspec.json.encode(outcome).decode())
-        else:
-            self._run_with_jobs(self._resolve, call, outcome)
-
-    def _step(self, budget: BudgetSnapshot | None, begin: Callable[[], None]) -> tuple[list[str], Failure | None]:
+    def _step(
+        self, budget: BudgetSnapshot | None, begin: Callable[..., None], *arguments: object
+    ) -> tuple[list[str], Failure | None]:
         """Call `begin` under the limits. Return JSON lists of commands, or a failure that the script cannot catch."""
         self._deadline = time.process_time() + self._limits.cpu_seconds
         try:
             if budget:
                 self._run(self._update_budget, msgspec.json.encode(budget).decode())
             self._context.set_memory_limit(self._limits.heap_bytes)
-            begin()
+            self._run_with_jobs(begin, *arguments)
             self._run_with_jobs(self._check_memory)
             self._context.set_memory_limit(2 * self._limits.heap_bytes)  # Serializing gets its own allowance.
             is_unsettled = self._run(self._finish)

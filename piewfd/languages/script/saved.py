@@ -3,7 +3,6 @@
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 from msgspec.structs import replace
@@ -22,11 +21,7 @@ _MAX_CACHED = 2000
 _CLAUDE = ".claude/workflows"
 _PROJECT_FOLDERS = (".pi/workflows", _CLAUDE)
 
-
-class _FileVersion(NamedTuple):
-    file: Path
-    changed_at: int
-    size: int
+_FileVersion = tuple[Path, int, int]  # The file, when it changed, and its size.
 
 
 class SavedScripts:
@@ -52,7 +47,7 @@ class SavedScripts:
                 self._entries.clear()
             for version in versions:
                 if version not in self._entries:
-                    self._entries[version] = await self._entry(version.file)
+                    self._entries[version] = await self._entry(version[0])
             return [self._entries[version] for version in versions]
 
     async def file_of(self, name: str, resolver: AgentConfigResolver) -> str:
@@ -92,5 +87,5 @@ def _versions_in(folders: list[Path]) -> list[_FileVersion]:
     for file in (file for folder in dict.fromkeys(folders) for file in sorted(folder.glob("[!.]*.js"))):
         with suppress(OSError):
             facts = file.stat()
-            versions.append(_FileVersion(file, facts.st_ctime_ns, facts.st_size))
+            versions.append((file, facts.st_ctime_ns, facts.st_size))
     return versions

@@ -11,7 +11,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import assert_never
 
 import msgspec
 
@@ -73,8 +72,6 @@ class Worker:
             case Close(program):
                 self._sandboxes.pop(program, None)
                 return []
-            case _:
-                assert_never(request)
 
     def _outline(self, request: GetOutline) -> Outline:
         try:

@@ -40,7 +40,6 @@ from piewfd.system.streams import PEER_GONE, PipeWriter
 
 _ANALYSIS_ATTEMPTS = 3
 _decode_activation = msgspec.json.Decoder(Activation).decode
-_decode_outline = msgspec.json.Decoder(Outline).decode
 _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 _decode_response = msgspec.json.Decoder(Response[msgspec.Raw]).decode
 
@@ -161,7 +160,9 @@ class ScriptWorkers:
     async def outline(self, source: str, dialect: Dialect | None = None, *, lives_with_claude: bool = False) -> Outline:
         """Analyse a script without running it."""
         try:
-            return _decode_outline(await self._analyse(GetOutline(source, dialect, lives_with_claude)))
+            return msgspec.json.decode(
+                await self._analyse(GetOutline(source, dialect, lives_with_claude)), type=Outline
+            )
         except WorkerCrashed as crash:
             return Outline(frozenset(), [], [], [crash.failure])
 

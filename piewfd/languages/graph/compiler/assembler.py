@@ -88,8 +88,8 @@ class Assembler:
     def _parse(self, document: Document, goal: str) -> ParsedGraph:
         if document.rendered:
             return parse(document.text, document.start.at_line, self._diagnostics)
-        rendered = self._templates.render(document.text, document.start, goal=goal)
-        return parse(rendered.text, rendered.locate, self._diagnostics)
+        text, locate = self._templates.render(document.text, document.start, goal=goal)
+        return parse(text, locate, self._diagnostics)
 
     def _inline_file(self, element: Element, key: str, document: Document, goal: str) -> None:
         """Replace an attribute of the form `@file` with the file's rendered text."""
@@ -98,8 +98,8 @@ class Assembler:
         path = self._path(element.text(key)[1:], document)
         try:
             text = self._read(path, "unresolved_file_ref", element.locate(key))
-            rendered = self._templates.render(text, Location(str(path)), goal=goal)
-            element.attributes[key] = replace(element.attributes[key], text=rendered.text)
+            rendered, _ = self._templates.render(text, Location(str(path)), goal=goal)
+            element.attributes[key] = replace(element.attributes[key], text=rendered)
         except CompileError as error:
             self._diagnostics.record(error)
 
@@ -203,10 +203,6 @@ class Loader:
             graph = Assembler(templates, home, self.diagnostics).assemble(document, goal=goal)
             if not self.diagnostics.failed:  # After an error, some templates may not have been rendered.
                 templates.warn_of_unused_inputs(inputs, document.start)
-        return CompiledGraph(graph, configuration, _slug(own.path if own else path))
-
-
-def _slug(path: Path | None) -> str | None:
-    if path is None:
-        return None
-    return path.parent.name if path.stem == "workflow" else path.stem
+        named = own.path if own else path
+        slug = None if named is None else named.parent.name if named.stem == "workflow" else named.stem
+        return CompiledGraph(graph, configuration, slug)

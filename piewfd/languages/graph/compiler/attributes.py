@@ -11,7 +11,7 @@ from typing import Any, get_args
 from piewf_protocol.base import Json
 from piewf_protocol.graph import Fidelity, Graph, GraphEdge, GraphNode, RetryPolicy
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, one_of, quoted
-from piewfd.languages.graph.compiler.parser import AttributeValue, Edge, Element, Node, ParsedGraph
+from piewfd.languages.graph.compiler.parser import AttributeValue, Element, Node, ParsedGraph
 
 _UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h|d)?", re.ASCII)
@@ -118,7 +118,10 @@ def build_graph(parsed: ParsedGraph, children: dict[str, Graph], diagnostics: Di
     return Graph(
         name=parsed.name,
         nodes={name: _node(node, children.get(name), diagnostics) for name, node in parsed.nodes.items()},
-        edges=[_edge(edge, diagnostics) for edge in parsed.edges],
+        edges=[
+            GraphEdge(source=edge.source, target=edge.target, line=edge.line, **_fields(edge, _EDGE, diagnostics))
+            for edge in parsed.edges
+        ],
         goal=parsed.text("goal"),
         **_fields(parsed, _GRAPH, diagnostics),
     )
@@ -144,10 +147,6 @@ def _node(node: Node, child: Graph | None, diagnostics: Diagnostics) -> GraphNod
         child=child,
         **fields,
     )
-
-
-def _edge(edge: Edge, diagnostics: Diagnostics) -> GraphEdge:
-    return GraphEdge(source=edge.source, target=edge.target, line=edge.line, **_fields(edge, _EDGE, diagnostics))
 
 
 def _fields(element: Element, types: dict[str, _AttributeType], diagnostics: Diagnostics) -> dict[str, Any]:

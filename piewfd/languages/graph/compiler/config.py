@@ -79,11 +79,11 @@ class ConfigResolver:
         goal, location = self._get("goal"), self._locate("goal")
         if isinstance(goal, dict):
             path = resolve_path(self._expand(goal["file"], location), Path(location.file or "").parent, self._home)
-            return unmask(templates.render(read_text(path, "unresolved_file_ref", location), Location(str(path))).text)
+            return unmask(templates.render(read_text(path, "unresolved_file_ref", location), Location(str(path)))[0])
         if goal is None:
             return None
         env = {found[1]: self._expand(found[0], location) for found in _VARIABLE.finditer(goal)}
-        return unmask(templates.render(goal, location, env=env).text)
+        return unmask(templates.render(goal, location, env=env)[0])
 
     def _prepare_steps(self) -> list[ShellCommand]:
         steps = []
@@ -106,7 +106,9 @@ class ConfigResolver:
     def _hook(self, entry: dict[str, Any], location: Location) -> Hook | None:
         kind = self._kind(entry, _HOOK_KINDS, location)
         if "event" not in entry:
-            self._invalid(location, "The hook has no event.", 'Add one: event = "stage_start".')
+            self._diagnostics.error(
+                "config_value", location, "The hook has no event.", 'Add one: event = "stage_start".'
+            )
             return None
         if kind not in ("script", "command"):
             if kind:
@@ -116,7 +118,9 @@ class ConfigResolver:
         try:
             search(entry.get("matcher", ""), "")
         except ConditionError as malformed:
-            self._invalid(location, f"The matcher {malformed}.", "Write one such as '^test$'.")
+            self._diagnostics.error(
+                "config_value", location, f"The matcher {malformed}.", "Write one such as '^test$'."
+            )
         return Hook(
             event=entry["event"],
             name=entry.get("name") or entry.get("id") or entry["event"],
@@ -133,11 +137,8 @@ class ConfigResolver:
         if len(given) == 1:
             return given[0]
         message = f"This has both `{given[0]}` and `{given[1]}`." if given else "This has nothing to run."
-        self._invalid(location, message, "Give either `script` or `command`.")
+        self._diagnostics.error("config_value", location, message, "Give either `script` or `command`.")
         return None
-
-    def _invalid(self, location: Location, message: str, fix: str) -> None:
-        self._diagnostics.error("config_value", location, message, fix)
 
     def _command(self, entry: dict[str, Any], timeout: str | int, location: Location) -> ShellCommand:
         env = {name: self._defer_env(value, location) for name, value in entry.get("env", {}).items()}

@@ -159,13 +159,6 @@ class _Leaf:
     fix: str
 
 
-@dataclass(frozen=True)
-class _Unused:
-    """A setting that is accepted but ignored, with a warning."""
-
-    why: str
-
-
 def _enum(*words: str) -> _Leaf:
     return _Leaf(lambda value: value in words, one_of(words))
 
@@ -190,8 +183,9 @@ _ENV = _Leaf(
     lambda value: _LABELS.accepts(value) and all(name and not {"=", "\0"} & set(name) for name in value),
     'Write a table of NAME = "value", with each value in quotes.',
 )
-_REMOTE = _Unused("it is for a remote service")
+_REMOTE = "it is for a remote service"
 
+# In these schemas, a string marks a setting that is accepted but ignored, and says why.
 _DESCRIPTION = {"name": _TEXT, "description": _TEXT, "metadata": _LABELS}
 _COMMAND = {"script": _TEXT, "command": _TEXTS}
 _HOOK = {
@@ -219,14 +213,14 @@ _RUN = {
         "preserve": _FLAG,
         "env": _ENV,
         "local": {"worktree_mode": _enum("always", "clean", "dirty", "never")},
-        **dict.fromkeys(("docker", "daytona", "devcontainer"), _Unused("runs are not made in containers")),
+        **dict.fromkeys(("docker", "daytona", "devcontainer"), "runs are not made in containers"),
     },
     "checkpoint": {"exclude_globs": _TEXTS},
     "git": {"author": {"name": _TEXT, "email": _TEXT}},
     "artifacts": {"include": _TEXTS},
     "agent": {
         "permissions": _enum("read-only", "read-write", "full"),
-        "mcps": _Unused("agents have the MCP servers that Pi is set up with"),
+        "mcps": "agents have the MCP servers that Pi is set up with",
     },
     "hooks": [_HOOK],
     **dict.fromkeys(("pull_request", "scm", "notifications", "interviews"), _REMOTE),
@@ -254,8 +248,8 @@ _MOVED_KEYS = {
 def _validate(value: Any, schema: Any, keys: Keys, layer: Layer, diagnostics: Diagnostics) -> bool:
     """Return whether a value is valid, removing a table's invalid keys. No message quotes a value: it may be secret."""
     name = quoted(".".join(key for key in keys if isinstance(key, str)))
-    if isinstance(schema, _Unused):
-        diagnostics.warn("config_unused", layer.locate(keys), f"{name} is ignored: {schema.why}.", "It can be removed.")
+    if isinstance(schema, str):
+        diagnostics.warn("config_unused", layer.locate(keys), f"{name} is ignored: {schema}.", "It can be removed.")
         return True
     if isinstance(schema, dict) and isinstance(value, dict):
         for key in list(value):

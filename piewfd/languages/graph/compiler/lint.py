@@ -37,7 +37,12 @@ def lint(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
         _check_id_and_type(node, diagnostics)
         _check_routing(node, outgoing_edges[node.id], diagnostics)
         if "import" not in node.attributes:  # A remaining import has failed, and was already reported.
-            _check_declared(node, parsed, outgoing_edges[node.id], diagnostics)
+            # An edge creates the nodes that it names, so a typo becomes a new agent.
+            if not node.declared and not outgoing_edges[node.id] and node.node_type != "exit":
+                near = diagnostics.suggest(node.id, (name for name in parsed.nodes if name != node.id))
+                message = f"An edge leads to `{node.id}`, which is not declared and leads nowhere."
+                fix = f"{near}Declare it, or correct the name."
+                diagnostics.warn("edge_target_exists", node.location, message, fix)
             _check_type_attributes(node, diagnostics)
 
 
@@ -168,14 +173,6 @@ def _expects_outcome(edge: Edge) -> bool:
         clauses = (clause for clauses in conditions.parse(edge.text("condition")) for clause in clauses)
         return any(clause.key in conditions.OUTCOME_KEYS and clause.operator == "=" for clause in clauses)
     return False
-
-
-def _check_declared(node: Node, parsed: ParsedGraph, edges: list[Edge], diagnostics: Diagnostics) -> None:
-    """Warn about an undeclared dead end. An edge creates the nodes that it names, so a typo becomes a new agent."""
-    if not node.declared and not edges and node.node_type != "exit":
-        near = diagnostics.suggest(node.id, (name for name in parsed.nodes if name != node.id))
-        message = f"An edge leads to `{node.id}`, which is not declared and leads nowhere."
-        diagnostics.warn("edge_target_exists", node.location, message, f"{near}Declare it, or correct the name.")
 
 
 def _check_type_attributes(node: Node, diagnostics: Diagnostics) -> None:

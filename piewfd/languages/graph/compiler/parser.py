@@ -6,7 +6,6 @@ The attributes of a parsed graph are still text, and know their source locations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -96,12 +95,13 @@ class ParsedGraph(Element):
 _ESCAPES = {'"': '"', "\\": "\\", "n": "\n", "t": "\t"}
 _KEY_ALIASES = {"codergen_mode": "type", "tool_command": "script", "stack.child_dotfile": "stack.child_workflow"}
 _MAX_DEPTH = 50
+_PARSER = Lark(Path(__file__).with_name("dot.lark").read_text(encoding="utf-8"), parser="lalr")
 
 
 def parse(text: str, locate: Callable[[int], Location], diagnostics: Diagnostics) -> ParsedGraph:
     """Parse a graph, or raise `CompileError`. `locate` maps a line of the rendered text to its source location."""
     try:
-        name, *body = _parser().parse(text).children
+        name, *body = _PARSER.parse(text).children
     except UnexpectedInput as error:
         ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         offset = len(text.rstrip()) if ended else error.pos_in_stream or 0
@@ -117,11 +117,6 @@ def parse(text: str, locate: Callable[[int], Location], diagnostics: Diagnostics
 def class_name(label: str) -> str:
     """Convert a subgraph's label or an import's ID to a stylesheet class."""
     return re.sub(r"[^a-z0-9-]", "", label.lower().replace(" ", "-"))
-
-
-@cache
-def _parser() -> Lark:
-    return Lark(Path(__file__).with_name("dot.lark").read_text(encoding="utf-8"), parser="lalr")
 
 
 class _Flattener:
@@ -165,7 +160,10 @@ class _Flattener:
         attributes = self._attributes(written.children) if written else {}
         nodes = [self._get_or_add_node(name, defaults["node"], label) for name in names]
         if len(nodes) == 1:
-            self._declare(nodes[0], self._locate(names[0].line), attributes)
+            node, location = nodes[0], self._locate(names[0].line)
+            if not node.declared:
+                node.declared, node.location, node.line = True, replace(location, node_id=node.id), location.line
+            node.attributes.update({_KEY_ALIASES.get(key, key): value for key, value in attributes.items()})
         for source, target, token in zip(nodes, nodes[1:], names[1:], strict=False):
             location = replace(self._locate(token.line), edge=(source.id, target.id))
             edge = Edge(location, defaults["edge"] | attributes, source.id, target.id, location.line)
@@ -182,11 +180,6 @@ class _Flattener:
         if label:
             node.classes[label] = None
         return node
-
-    def _declare(self, node: Node, location: Location, attributes: Attributes) -> None:
-        if not node.declared:
-            node.declared, node.location, node.line = True, replace(location, node_id=node.id), location.line
-        node.attributes.update({_KEY_ALIASES.get(key, key): value for key, value in attributes.items()})
 
     def _attributes(self, pairs: list[Any]) -> Attributes:
         attributes: Attributes = {}

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 
 from piewf_protocol.base import Json
 from piewfd.languages.graph.compiler.diagnostics import CompileError, Diagnostics, Location, quoted
@@ -21,14 +20,6 @@ _CODE = re.compile(r"\{[{%](.*?)(?:[%}]\}|\Z)", re.DOTALL)
 _INPUT = re.compile(r"""\binputs\b(?:\.(\w++)|\[["']([^"'\]]*+)["']\])?""")
 
 
-@dataclass(frozen=True)
-class Rendered:
-    """A rendered template, with a function that maps each of its lines to the source location."""
-
-    text: str
-    locate: Callable[[int], Location]
-
-
 class Templates(ExitStack):
     """A template renderer for one compilation. Its subprocess starts at the first tag, and ends on exit."""
 
@@ -40,10 +31,10 @@ class Templates(ExitStack):
         """The inputs that any template mentions, even in a branch not taken. "" means that all of `inputs` is used."""
         self._renderer: subprocess.Popen[bytes] | None = None
 
-    def render(self, template: str, start: Location, **variables: Json) -> Rendered:
-        """Render a template whose first line is at `start`. Raise `CompileError` if it is invalid."""
+    def render(self, template: str, start: Location, **variables: Json) -> tuple[str, Callable[[int], Location]]:
+        """Return the rendered text and a map from its lines to the source, or raise `CompileError`."""
         if not _TAG.search(template):
-            return Rendered(template, start.at_line)
+            return template, start.at_line
         self._used_inputs.update("".join(names) for code in _CODE.findall(template) for names in _INPUT.findall(code))
         response = self._request(_insert_line_markers(template), {"inputs": self._inputs, **variables})
         if "text" not in response:
@@ -51,7 +42,7 @@ class Templates(ExitStack):
             raise CompileError("template", start.at_line(response["line"] or 1), message, fix)
         self._diagnostics.add_size(max(0, len(response["text"]) - len(template)), start)
         lines = _source_lines(response["text"])
-        return Rendered(_LINE_MARKER.sub("", response["text"]), lambda line: start.at_line(lines[line - 1]))
+        return _LINE_MARKER.sub("", response["text"]), lambda line: start.at_line(lines[line - 1])
 
     def warn_of_unused_inputs(self, given: Iterable[str], location: Location) -> None:
         """Warn about each given input that no template mentions."""

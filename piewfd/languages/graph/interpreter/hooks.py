@@ -46,12 +46,14 @@ def decision_in(result: dict[str, Json]) -> Decision:
 
 def _printed_decisions(stdout: str) -> list[Decision]:
     objects, rest = _split_objects(stdout[-_SEARCH_LENGTH:])
-    if _DECISION_KEY.search(stdout[:-_SEARCH_LENGTH] + rest):
-        return [_unreadable("it is not JSON, or over 32 KB of output follow its start")]
-    try:
-        return [msgspec.json.decode(text, type=Decision) for text, value in objects if "decision" in value]
-    except (msgspec.DecodeError, RecursionError) as error:
-        return [_unreadable(str(error))]
+    cause = "it is not JSON, or over 32 KB of output follow its start"
+    if not _DECISION_KEY.search(stdout[:-_SEARCH_LENGTH] + rest):
+        try:
+            return [msgspec.json.decode(text, type=Decision) for text, value in objects if "decision" in value]
+        except (msgspec.DecodeError, RecursionError) as error:
+            cause = str(error)
+    fix = 'Have it print {"decision": "proceed"}, or "skip", "block" or "override".'
+    return [Decision("block", f"Its decision cannot be read: {cause}. {fix}")]
 
 
 def _split_objects(text: str) -> tuple[list[tuple[str, dict[str, Json]]], str]:
@@ -67,11 +69,6 @@ def _split_objects(text: str) -> tuple[list[tuple[str, dict[str, Json]]], str]:
             rest.append(text[taken:start])
             taken = end
     return objects, "".join([*rest, text[taken:]])
-
-
-def _unreadable(cause: str) -> Decision:
-    fix = 'Have it print {"decision": "proceed"}, or "skip", "block" or "override".'
-    return Decision("block", f"Its decision cannot be read: {cause}. {fix}")
 
 
 HOOK_POLICY = CallPolicy(local=True)
@@ -108,20 +105,18 @@ class Hooks:
         chosen = Decision()
         for hook in self.hooks:
             if hook_matches(hook, event, details):
-                decision = await self._run(hook, site.within("hook", event, _POLICIES.get(event, HOOK_POLICY)), details)
+                inside = site.within("hook", event, _POLICIES.get(event, HOOK_POLICY))
+                options = options_for(hook, self.run_id, self.workflow, details)
+                try:
+                    decision = decision_in(await self.driver.call(inside, "shell", hook.command.script, **options))
+                except OperationFailed as error:
+                    decision = Decision("block", error.failure.message)
                 if hook.blocking and decision.decision == "block":
                     at = f" of {details['node_id']}" if "node_id" in details else ""
                     raise HookBlocked(f"The hook {hook.name!r} blocked the {event}{at}. {decision.short_reason}")
                 if hook.blocking and chosen.decision == "proceed":
                     chosen = decision
         return chosen
-
-    async def _run(self, hook: Hook, site: CallSite, details: dict[str, Json]) -> Decision:
-        options = options_for(hook, self.run_id, self.workflow, details)
-        try:
-            return decision_in(await self.driver.call(site, "shell", hook.command.script, **options))
-        except OperationFailed as error:
-            return Decision("block", error.failure.message)
 
 
 def hook_matches(hook: Hook, event: HookEvent, details: dict[str, Json]) -> bool:

@@ -18,7 +18,8 @@ from piewfd.languages.graph.interpreter.context import (
     is_internal_key,
 )
 from piewfd.languages.graph.interpreter.driver import OperationFailed
-from piewfd.languages.graph.interpreter.node_types import models, parallel
+from piewfd.languages.graph.interpreter.model_nodes import run_model_node
+from piewfd.languages.graph.interpreter.parallel_nodes import fan_in, fan_out
 from piewfd.languages.graph.interpreter.routes import split_hotkey
 from piewfd.languages.graph.interpreter.traversal import Stage, TimeBudget
 from piewfd.views.failures.messages import class_of_provider_error
@@ -199,11 +200,11 @@ _RUNNERS: dict[NodeType, Callable[[Stage], Awaitable[NodeResult]]] = {
     "start": _do_nothing,
     "conditional": _do_nothing,
     "wait": _wait,
-    "agent": models.run_model_node,
-    "prompt": models.run_model_node,
+    "agent": run_model_node,
+    "prompt": run_model_node,
     "command": _run_command,
     "human": _ask_human,
-    "parallel": parallel.fan_out,
-    "parallel.fan_in": parallel.fan_in,
+    "parallel": fan_out,
+    "parallel.fan_in": fan_in,
     "stack.manager_loop": _run_child_graph,
 }

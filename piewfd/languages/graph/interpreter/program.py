@@ -3,18 +3,14 @@
 from contextlib import suppress
 from functools import partial
 
-from piewf_protocol.graph import CompiledGraph, Configuration
+from piewf_protocol.graph import CompiledGraph
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.engine.program import Program, Returned, Threw
-from piewfd.languages.graph.interpreter.context import (
-    GraphFailed,
-    describe_failure,
-)
+from piewfd.languages.graph.interpreter.context import GraphFailed, describe_failure
 from piewfd.languages.graph.interpreter.driver import CallSite, Driver, OperationFailed
 from piewfd.languages.graph.interpreter.hooks import HOOK_POLICY, Hooks
-from piewfd.languages.graph.interpreter.node_types.models import model_use
-from piewfd.languages.graph.interpreter.node_types.parallel import worktree_options
 from piewfd.languages.graph.interpreter.nodes import run_with_retries
+from piewfd.languages.graph.interpreter.parallel_nodes import worktree_options
 from piewfd.languages.graph.interpreter.routes import Routes
 from piewfd.languages.graph.interpreter.traversal import GraphRun, Traversal, graph_context
 
@@ -33,11 +29,15 @@ async def _main(compiled: CompiledGraph, run_id: str, cwd: str, is_dry: bool, dr
             cwd = (await driver.call(inside, "worktree", GRAPH_WORKTREE, **worktree_options(configuration)))["path"]
             site = inside
         await hooks.fire("sandbox_ready", site)
-        await _run_prepare_steps(driver, site, configuration)
+        for step in configuration.prepare:
+            options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
+            result = await driver.call(site.within("hook", "prepare", HOOK_POLICY), "shell", step.script, **options)
+            if result["exitCode"] != 0:
+                raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{describe_failure(result)}")
         await hooks.fire("run_start", site)
 
         routes, seed = Routes(graph), graph_context(graph) | {"internal.run_id": run_id, "internal.work_dir": cwd}
-        run = GraphRun(driver, configuration, hooks, run_id, is_dry, run_with_retries, model_use)
+        run = GraphRun(driver, configuration, hooks, run_id, is_dry, run_with_retries)
         traversal = Traversal(run, routes, site, seed, routes.start)
         await traversal.run_to_end()
         await hooks.fire("run_complete", site)
@@ -48,11 +48,3 @@ async def _main(compiled: CompiledGraph, run_id: str, cwd: str, is_dry: bool, dr
             await hooks.fire("run_failed", site, failure_reason=error.failure.message)
             await hooks.fire("sandbox_cleanup", site)
         driver.emit(Threw(error.failure, error.path, error.scope if isinstance(error, GraphFailed) else None))
-
-
-async def _run_prepare_steps(driver: Driver, site: CallSite, configuration: Configuration) -> None:
-    for step in configuration.prepare:
-        options = {"language": "bash", "timeoutMs": step.timeout_ms, "env": step.env, "templated": True}
-        result = await driver.call(site.within("hook", "prepare", HOOK_POLICY), "shell", step.script, **options)
-        if result["exitCode"] != 0:
-            raise GraphFailed(f"The prepare step `{step.script.strip()[:200]}` failed.\n{describe_failure(result)}")

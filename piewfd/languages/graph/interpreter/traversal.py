@@ -40,7 +40,6 @@ class GraphRun:
     is_dry: bool
     run_node: Callable[["Stage"], Awaitable[tuple[NodeResult, int]]]
     """Runs a stage's node, and returns its result and its number of retries. Some nodes start traversals in turn."""
-    model_use: Callable[[GraphNode], tuple[ModelMode | None, str | None, str | None]]
     visits: Counter[tuple[str, ...]] = field(default_factory=Counter)
     """Visit counts, keyed by the enclosing manager nodes and then the node."""
     turns: Counter[str] = field(default_factory=Counter)
@@ -191,7 +190,7 @@ class Traversal:
         }
         bookkeeping |= {f"thread.{thread}.current_node": node.id} if thread else {}
         changes = self.context.update(bookkeeping if self.context.values else self.seed | bookkeeping)
-        text, (mode, provider, model) = "", run.model_use(node)
+        text, (mode, provider, model) = "", model_use(node)
         if mode:
             goal = graph.goal or str(self.context.values.get("graph.goal", ""))
             text = build_preamble(fidelity, goal, run.run_id, self.history, self.context)
@@ -334,3 +333,22 @@ def graph_context(graph: Graph) -> dict[str, Json]:
     """Return the graph's attributes as `graph.*` context values."""
     goal = {"graph.goal": graph.goal} if graph.goal else {}
     return {f"graph.{name}": value for name, value in graph.attributes.items()} | goal
+
+
+def model_use(node: GraphNode) -> tuple[ModelMode | None, str | None, str | None]:
+    """Return how the node uses a model, if it does, and for a CLI agent also its provider and model."""
+    if node.handler == "agent":
+        return ("cli", provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)
+    if node.handler == "prompt" or (node.handler == "parallel.fan_in" and node.prompt):
+        return "prompt", None, None
+    return None, None, None
+
+
+def provider_of(node: GraphNode) -> str:
+    """Return the provider whose CLI runs a `backend=cli` node: the one named, or a guess from the model's prefix."""
+    if node.provider:
+        return "gemini" if node.provider == "google" else node.provider
+    model = node.model or "claude"
+    if model.startswith("gemini"):
+        return "gemini"
+    return "anthropic" if model.startswith(("claude", "opus", "sonnet", "haiku")) else "openai"

@@ -8,21 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 from tree_sitter import Node
 
 from piewf_protocol.base import Dialect
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.scope import OperationKind
 from piewfd.engine.program import LiteralCall
-from piewfd.languages.script.analysis.literals import (
-    COMPUTED,
-    is_never_callable,
-    literal,
-    member_key,
-    member_nodes,
-    members,
-)
 from piewfd.languages.script.analysis.names import (
     REMOVED_GLOBALS,
     global_references,
@@ -32,6 +23,7 @@ from piewfd.languages.script.analysis.names import (
 from piewfd.languages.script.analysis.rewrite import HOOKS
 from piewfd.languages.script.analysis.source import header_of
 from piewfd.languages.script.analysis.tree import (
+    COMPUTED,
     FUNCTIONS,
     Script,
     SyntaxNode,
@@ -39,6 +31,11 @@ from piewfd.languages.script.analysis.tree import (
     child_token,
     has_spread,
     is_assigned,
+    is_never_callable,
+    literal,
+    member_key,
+    member_nodes,
+    members,
     operands,
 )
 from piewfd.languages.script.messages import Header, Outline
@@ -117,16 +114,19 @@ def outline(script: Script, dialect: Dialect) -> Outline:
         if name in _PRIMITIVES:
             kinds.update(_PRIMITIVES[name].kinds)
         if name == "agent" and (creation := _create_arguments(script, syntax)) is not None:
-            problems += _create_errors(script, syntax.line, creation)
-            calls.append(_literal_create_call(script, syntax, creation))
+            if not has_spread(creation) and (len(creation) != 1 or _require_named_object(script, creation[0])):
+                message = "agent.create() takes one object, with a name."
+                problems.append(Failure(Code.INVALID_METADATA, message, syntax.line))
+            calls.append(_literal_call(script, "agent", syntax.line, [syntax.node, *creation]))
+            calls[-1].options.pop("name", None)
         arguments = arguments_of(syntax)
         if arguments is None:
             continue
         if name == "phase":
             if arguments and isinstance(phase := literal(script, arguments[0]), str):
                 phases[phase] = None
-        elif message := next(_argument_errors(script, name, arguments), None):
-            problems.append(Failure(Code.INVALID_METADATA, message, syntax.line))
+        elif error := next(_argument_errors(script, name, arguments), None):
+            problems.append(Failure(Code.INVALID_METADATA, error, syntax.line))
         elif name in ("agent", "shell"):
             calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], syntax.line, arguments))
         elif name == "workflow" and isinstance(saved := literal(script, arguments[0]), str):
@@ -171,8 +171,11 @@ def _literal_call(script: Script, kind: OperationKind, line: int, arguments: lis
         return LiteralCall(kind, line, {}, complete=False)
     nodes, complete = member_nodes(script, arguments[1]) if len(arguments) > 1 else ({}, True)
     options = {key: value for key, node in nodes.items() if (value := literal(script, node)) is not COMPUTED}
-    tools = _literal_selectors(script, nodes.get("tools")) if kind == "agent" and "tools" not in options else []
     computed = [key for key in nodes if key not in options]
+    items = (
+        operands(nodes["tools"]) if kind == "agent" and "tools" in computed and nodes["tools"].type == "array" else []
+    )
+    tools = [selector for item in items if isinstance(selector := literal(script, item), str)]
     return LiteralCall(kind, line, options, complete and not computed, tools, computed)
 
 
@@ -180,21 +183,6 @@ def _create_arguments(script: Script, agent: SyntaxNode) -> list[Node] | None:
     """Return the arguments if this reference to `agent` begins a call of `agent.create`."""
     member = agent.parent.node.child_by_field_name("property") if agent.parent and agent.field == "object" else None
     return arguments_of(agent.parent) if agent.parent and member and script.text(member) == "create" else None
-
-
-def _create_errors(script: Script, line: int, arguments: list[Node]) -> Iterator[Failure]:
-    if not has_spread(arguments) and (len(arguments) != 1 or _require_named_object(script, arguments[0])):
-        yield Failure(Code.INVALID_METADATA, "agent.create() takes one object, with a name.", line)
-
-
-def _literal_create_call(script: Script, agent: SyntaxNode, arguments: list[Node]) -> LiteralCall:
-    call = _literal_call(script, "agent", agent.line, [agent.node, *arguments])
-    return replace(call, options={key: value for key, value in call.options.items() if key != "name"})
-
-
-def _literal_selectors(script: Script, tools: Node | None) -> list[str]:
-    items = operands(tools) if tools and tools.type == "array" else []
-    return [selector for item in items if isinstance(selector := literal(script, item), str)]
 
 
 def _sorted_by_line(failures: Iterable[Failure]) -> list[Failure]:

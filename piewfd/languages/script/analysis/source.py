@@ -9,8 +9,15 @@ import quickjs  # type: ignore[import-untyped]
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.languages.script.analysis.literals import COMPUTED, members
-from piewfd.languages.script.analysis.tree import Script, operands, parse, unsupported_syntax_error, walk
+from piewfd.languages.script.analysis.tree import (
+    COMPUTED,
+    Script,
+    members,
+    operands,
+    parse,
+    unsupported_syntax_error,
+    walk,
+)
 from piewfd.languages.script.messages import Header, Limits
 from piewfd.system import files
 

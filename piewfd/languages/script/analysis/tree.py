@@ -1,10 +1,13 @@
-"""Parse a script into a flat list of syntax nodes, each of which knows its parent.
+"""Parse a script into a flat list of syntax nodes, and evaluate its literals to JSON without running it.
 
-Nothing here recurses or asks tree-sitter for a parent, which needs a search, so time is linear at any depth. Offsets
-are in bytes.
+The walk neither recurses nor asks tree-sitter for a parent, which needs a search, so time is linear at any depth.
+Offsets are in bytes.
 """
 
+import math
+import re
 from dataclasses import dataclass
+from typing import Final
 
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
@@ -64,7 +67,10 @@ class Script:
             for start in awaits:
                 masked[start : start + 5] = b"void "
         if root.has_error:
-            raise unsupported_syntax_error(_first_error(root).start_point.row + 1)
+            node = root
+            while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
+                node = inner
+            raise unsupported_syntax_error(node.start_point.row + 1)
         return cls(code, nodes, meta)
 
     def text(self, node: Node) -> str:
@@ -131,7 +137,99 @@ def _is_await(syntax: SyntaxNode, code: bytes) -> bool:
     return syntax.type == "await_expression"
 
 
-def _first_error(node: Node) -> Node:
-    while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
-        node = inner
-    return node
+COMPUTED: Final = object()
+"""The marker for a value that is known only at run time."""
+
+_DEPTH_LIMIT = 64
+"""A more deeply nested value counts as computed, and is validated at run time."""
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_ESCAPE = re.compile(r"\\(?:u\{(\w+)\}|u(\w{4})|x(\w{2})|([0-3][0-7]{0,2}|[4-7][0-7]?)|(.))", re.DOTALL)
+_ESCAPED = dict(zip("bfnrtv", "\b\f\n\r\t\v", strict=True)) | dict.fromkeys("\n\u2028\u2029", "")
+
+
+def literal(script: Script, node: Node, depth: int = 0) -> Json:
+    """Return the JSON value of an expression, or `COMPUTED` if it is not a literal."""
+    if depth > _DEPTH_LIMIT:
+        return COMPUTED
+    match node.type:
+        case "string" | "template_string" if all(part.type != "template_substitution" for part in operands(node)):
+            return _string(script.text(node)[1:-1])
+        case "number":
+            return _number(script.text(node))
+        case "unary_expression" if node.children[0].type == "-" and operands(node)[0].type == "number":
+            size = _number(script.text(operands(node)[0]))
+            return size if size is COMPUTED else -size
+        case "parenthesized_expression":
+            return literal(script, operands(node)[0], depth + 1)
+        case "array" if not _has_holes(node):
+            items = [literal(script, item, depth + 1) for item in operands(node)]
+            return COMPUTED if COMPUTED in items else items
+        case "object":
+            known, complete = members(script, node, depth)
+            return known if complete and COMPUTED not in known.values() else COMPUTED
+    return _CONSTANTS.get(node.type, COMPUTED)
+
+
+def members(script: Script, node: Node, depth: int = 0) -> tuple[dict[str, Json], bool]:
+    """Return an object's known members, whose values may be `COMPUTED`, and whether those are all of its members."""
+    nodes, complete = member_nodes(script, node)
+    return {key: literal(script, value, depth + 1) for key, value in nodes.items()}, complete
+
+
+def member_nodes(script: Script, node: Node) -> tuple[dict[str, Node], bool]:
+    """Like `members`, but return each member's expression. A method or a shorthand is its own expression."""
+    known: dict[str, Node] = {}
+    complete = True
+    for member in operands(node):
+        key = member_key(script, member)
+        if key is None:
+            known.clear()
+            complete = False
+        else:
+            known[key] = member.child_by_field_name("value") or member
+    return known, complete
+
+
+def is_never_callable(script: Script, node: Node) -> bool:
+    return node.type in ("array", "object", "template_string") or literal(script, node) is not COMPUTED
+
+
+def member_key(script: Script, member: Node) -> str | None:
+    """Return a member's key, or None for a computed key, a spread or `__proto__`."""
+    key = member.child_by_field_name("key") or member.child_by_field_name("name") or member
+    if key.type in ("property_identifier", "shorthand_property_identifier"):
+        name = _string(script.text(key))
+    elif key.type == "string" or (key.type == "number" and isinstance(literal(script, key), int)):
+        name = str(literal(script, key))
+    else:
+        return None
+    return None if name == "__proto__" else name
+
+
+def _has_holes(array: Node) -> bool:
+    kinds = [child.type for child in array.children if not child.is_extra]
+    return any(kind == "," and kinds[n - 1] in ("[", ",") for n, kind in enumerate(kinds))
+
+
+def _string(text: str) -> str:
+    units = _ESCAPE.sub(_unescape, text).encode("utf-16-le", "surrogatepass")
+    return units.decode("utf-16-le", "replace")
+
+
+def _unescape(found: re.Match[str]) -> str:
+    *hexadecimal, octal, other = found.groups()
+    if other:
+        return _ESCAPED.get(other, other)
+    return chr(int(octal, 8) if octal else int("".join(filter(None, hexadecimal)), 16))
+
+
+def _number(text: str) -> Json:
+    if text.endswith("n") or re.match(r"0\d", text):  # a BigInt, or perhaps octal
+        return COMPUTED
+    try:
+        value = float(int(text, 0)) if text[1:2].lower() in ("x", "o", "b") else float(text)
+    except OverflowError:
+        return COMPUTED
+    if not math.isfinite(value):
+        return COMPUTED
+    return int(value) if value.is_integer() and value < 2**53 else value

@@ -8,7 +8,7 @@ from piewf_protocol.errors import Failure
 from piewfd.engine.program import Annotate, Call, Fault, Returned, Threw, Value
 from piewfd.languages.graph.compiler.load import load
 from piewfd.languages.graph.interpreter.context import failed_result
-from piewfd.languages.graph.interpreter.node_types.models import find_report
+from piewfd.languages.graph.interpreter.model_nodes import find_report
 from piewfd.languages.graph.interpreter.program import graph_program
 from tests.support.graphs import command, dot, node
 from tests.support.paper import deliver

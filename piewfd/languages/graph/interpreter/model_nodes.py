@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 from contextlib import suppress
-from typing import NamedTuple
 
 import orjson
 
@@ -12,20 +11,11 @@ from piewf_protocol.base import Json
 from piewf_protocol.events import Turn
 from piewf_protocol.graph import GraphNode, StageStatus
 from piewfd.languages.graph.interpreter.context import GraphFailed, NodeResult, describe_failure, failed_result
-from piewfd.languages.graph.interpreter.traversal import ModelMode, Stage
+from piewfd.languages.graph.interpreter.traversal import Stage, model_use, provider_of
 
 _EXCERPT_BYTES = 200
 _READ_ONLY_TOOLS = ["!*", "read", "grep", "find", "ls"]
 _TOOLS = {"read-only": _READ_ONLY_TOOLS, "read-write": [*_READ_ONLY_TOOLS, "write", "edit"], "full": None}
-
-
-def model_use(node: GraphNode) -> tuple[ModelMode | None, str | None, str | None]:
-    """Return how the node uses a model, if it does, and for a CLI agent also its provider and model."""
-    if node.handler == "agent":
-        return ("cli", provider_of(node), node.model) if node.backend == "cli" else ("agent", None, None)
-    if node.handler == "prompt" or (node.handler == "parallel.fan_in" and node.prompt):
-        return "prompt", None, None
-    return None, None, None
 
 
 async def run_model_node(stage: Stage) -> NodeResult:
@@ -71,39 +61,26 @@ def reply_updates(node: GraphNode, reply: str) -> dict[str, Json]:
 _COMMAND_NOT_FOUND = 127
 
 
-class _CliAgent(NamedTuple):
-    command: str
-    credentials: list[str]
-
-
+# For each provider, the command and the variables that may hold its credentials.
 _CLI_AGENTS = {
-    "anthropic": _CliAgent(
+    "anthropic": (
         "CLAUDECODE= claude -p --verbose --output-format stream-json --dangerously-skip-permissions",
         ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
     ),
-    "gemini": _CliAgent("gemini -o json --yolo", ["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
-    "openai": _CliAgent("codex exec --json --full-auto", ["OPENAI_API_KEY", "CODEX_API_KEY"]),
+    "gemini": ("gemini -o json --yolo", ["GEMINI_API_KEY", "GOOGLE_API_KEY"]),
+    "openai": ("codex exec --json --full-auto", ["OPENAI_API_KEY", "CODEX_API_KEY"]),
 }
-
-
-def provider_of(node: GraphNode) -> str:
-    """Return the provider whose CLI runs a `backend=cli` node: the one named, or a guess from the model's prefix."""
-    if node.provider:
-        return "gemini" if node.provider == "google" else node.provider
-    model = node.model or "claude"
-    if model.startswith("gemini"):
-        return "gemini"
-    return "anthropic" if model.startswith(("claude", "opus", "sonnet", "haiku")) else "openai"
 
 
 async def _run_cli_agent(stage: Stage, prompt: str) -> dict[str, Json]:
     """Run the provider's coding agent as a shell command, with the prompt on stdin, and return the shell result."""
-    agent, model = _CLI_AGENTS.get(provider_of(stage.node), _CLI_AGENTS["openai"]), stage.node.model
-    command = agent.command + (f" --model {shlex.quote(model)}" if model else "")
-    options = {"language": "bash", "input": prompt, "credentials": agent.credentials, "timeoutMs": stage.timeout_ms()}
+    command, credentials = _CLI_AGENTS.get(provider_of(stage.node), _CLI_AGENTS["openai"])
+    if stage.node.model:
+        command += f" --model {shlex.quote(stage.node.model)}"
+    options = {"language": "bash", "input": prompt, "credentials": credentials, "timeoutMs": stage.timeout_ms()}
     result = dict(await stage.call("shell", command, **options))
     if result["exitCode"] == _COMMAND_NOT_FOUND:  # Neither a retry nor an edge could fix this.
-        program = next(word for word in agent.command.split() if "=" not in word)
+        program = next(word for word in command.split() if "=" not in word)
         message = f"{stage.node.id} has `backend=cli`, and `{program}` or a program that it needs is not on PATH."
         raise GraphFailed(
             f"{message} Install it, or take that attribute out.\n{describe_failure(result)}", stage.node.line

@@ -12,7 +12,7 @@ from piewf_protocol.graph import Configuration, GraphEdge
 from piewf_protocol.scope import worktree_of
 from piewfd.languages.graph.interpreter.context import DeadEnd, NodeResult, failed_result
 from piewfd.languages.graph.interpreter.driver import CallSite
-from piewfd.languages.graph.interpreter.node_types.models import ask_pi, reply_updates
+from piewfd.languages.graph.interpreter.model_nodes import ask_pi, reply_updates
 from piewfd.languages.graph.interpreter.traversal import Stage
 
 _RANKS = ["succeeded", "partially_succeeded", "skipped", "failed"]
@@ -79,7 +79,9 @@ async def _branch(stage: Stage, fork: CallSite, edge: GraphEdge, join: str | Non
 async def fan_in(stage: Stage) -> NodeResult:
     """Choose the best branch, by rank or by asking a model, and adopt its files."""
     node, given = stage.node, stage.traversal.context.values.get("parallel.results")
-    results = [each for each in (given if isinstance(given, list) else []) if _is_result(each)]
+    # Their shape is checked, since a model may have overwritten them in the context.
+    objects = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+    results = [each for each in objects if isinstance(each.get("id"), str) and each.get("status") in _RANKS]
     if not results:
         return failed_result(node.id, "It has no results to choose from: no parallel node came before it.")
     if all(each["status"] == "failed" for each in results):
@@ -94,11 +96,6 @@ async def fan_in(stage: Stage) -> NodeResult:
     details = {"id": best["id"], "outcome": best["status"], "head_sha": best.get("head_sha")}
     updates = {f"parallel.fan_in.best_{name}": value for name, value in details.items() if value}
     return replace(node_result, updates=node_result.updates | updates, notes=f"chose {best['id']}")
-
-
-def _is_result(value: Json) -> bool:
-    """Check the shape of a branch's result, since a model may have overwritten it in the context."""
-    return isinstance(value, dict) and isinstance(value.get("id"), str) and value.get("status") in _RANKS
 
 
 def _rank(result: BranchResult) -> tuple[int, float, str]:
