@@ -30,14 +30,11 @@ export async function navigate(session: LiveSession, command: Command, args: str
 async function announceRelease(ctx: ExtensionContext): Promise<void> {
   const marker = join(getAgentDir(), "piewf", "announced-version");
   if ((await readFile(marker, "utf8").catch(() => "")) === VERSION) return;
-  const notes = notesOf(VERSION, await readFile(new URL("../CHANGELOG.md", import.meta.url), "utf8"));
+  const changelog = await readFile(new URL("../CHANGELOG.md", import.meta.url), "utf8");
+  const section = changelog.split(/^## /m).find((text) => text.split(/\s/, 1)[0] === VERSION);
+  const notes = section?.replace(/.*/, "").trim();
   if (!notes) return;
   ctx.ui.notify(`New in piewf ${VERSION}\n${notes}`, "info");
   await mkdir(dirname(marker), { recursive: true });
   await writeFile(marker, VERSION);
-}
-
-function notesOf(version: string, changelog: string): string | undefined {
-  const section = changelog.split(/^## /m).find((text) => text.split(/\s/, 1)[0] === version);
-  return section?.replace(/.*/, "").trim();
 }

@@ -12,15 +12,15 @@ import {
 import { DaemonClient } from "./daemon/client.ts";
 import { messageOf } from "./daemon/errors.ts";
 import { ForegroundCalls } from "./delivery/foreground.ts";
-import { Inbox } from "./delivery/inbox.ts";
-import { QuestionDialogs } from "./delivery/questions.ts";
-import { handleWelcome } from "./delivery/welcome.ts";
-import { plain } from "./draw/text.ts";
-import type { Context, Methods, SessionTools } from "./protocol.ts";
+import { Inbox, QuestionDialogs } from "./delivery/inbox.ts";
+import { byAttention } from "./draw/appearance.ts";
+import { oneLine, plain } from "./draw/text.ts";
+import type { Context, Methods, SessionTools, Summary } from "./protocol.ts";
 import { ScriptTools } from "./script-tools.ts";
 import type { EventName, Session, SessionEvents, StartupState } from "./session.ts";
-import { isInactive } from "./states.ts";
+import { hasEnded, isInactive } from "./states.ts";
 
+const WORKFLOW_TOOL = /^(workflow$|workflow_|subagents_)/;
 const BLOCKED = "workflow:blocked";
 /** This is long enough to start a daemon, and keeps one that hangs from blocking a prompt for ever. */
 const BACKLOG_TIMEOUT_MS = 10_000;
@@ -184,7 +184,7 @@ function launcherVariables(): Record<string, string> {
 
 function sessionTools(pi: ExtensionAPI): SessionTools {
   const active = new Set(pi.getActiveTools());
-  const known = pi.getAllTools().filter(({ name, exposure }) => exposure !== "hidden" && !isWorkflowTool(name));
+  const known = pi.getAllTools().filter(({ name, exposure }) => exposure !== "hidden" && !WORKFLOW_TOOL.test(name));
   const enabled = known.filter(
     ({ name, exposure }) => active.has(name) || exposure === "codemode" || exposure === "deferred",
   );
@@ -196,6 +196,49 @@ function sessionTools(pi: ExtensionAPI): SessionTools {
   };
 }
 
-function isWorkflowTool(name: string): boolean {
-  return /^(workflow$|workflow_|subagents_)/.test(name);
+const MAX_LISTED = 5;
+const STATE_PHRASES: Partial<Record<Summary["state"], string>> = {
+  awaiting_input: "waits for an answer",
+  budget_exhausted: "is out of budget",
+  interrupted: "was interrupted",
+  paused: "is paused",
+  pausing: "is pausing",
+  queued: "is queued",
+  running: "is still running",
+  stopped: "was stopped",
+};
+
+/** Resumes the session's interrupted runs on each connection, and lists other sessions' runs on the first. */
+function handleWelcome(session: Session): void {
+  session.on("session.welcome", ({ interrupted }) =>
+    Promise.all(interrupted.map((runId) => resumeInterrupted(session, runId))),
+  );
+  const stop = session.on("session.welcome", ({ elsewhere }) => {
+    stop();
+    if (session.ctx.hasUI && elsewhere.length > 0) listOtherRuns(session, elsewhere);
+  });
+}
+
+async function resumeInterrupted(session: Session, runId: string): Promise<void> {
+  try {
+    await session.call("resume", { runId, expectedState: "interrupted", wait: false, context: session.context() });
+  } catch (error) {
+    if (session.signal.aborted) return;
+    session.ctx.ui.notify(plain(`Cannot resume the workflow run ${runId.slice(0, 8)}. ${messageOf(error)}`), "warning");
+  }
+}
+
+function listOtherRuns(session: Session, runs: Summary[]): void {
+  const shown = runs.toSorted(byAttention).slice(0, MAX_LISTED);
+  const lines = shown.map(({ runId, workflowName, state }) => {
+    const command = `piewfctl ${state === "completed" ? "wait" : "status"} ${runId.slice(0, 8)}`;
+    return `  ${oneLine(workflowName)} ${STATE_PHRASES[state] ?? state}: ${command}`;
+  });
+  if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more: piewfctl list`);
+  if (runs.some(({ state, sessionId }) => sessionId && !hasEnded(state)))
+    lines.push("Their results go to their own sessions, which /resume opens.");
+  session.ctx.ui.notify(["Workflow runs from other sessions of this project:", ...lines].join("\n"), "info");
+  for (const { runId, state } of runs) {
+    if (hasEnded(state)) session.call("session.acknowledge", { runId }).catch(() => {}); // It will be listed again.
+  }
 }

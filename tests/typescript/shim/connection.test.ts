@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { test } from "node:test";
-import { Connection, ConnectionClosed } from "../../../client/pi/src/daemon/connection.ts";
+import { Connection, ConnectionClosed } from "../../../client/pi/src/daemon/client.ts";
 
 function connect() {
   const written: string[] = [];

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { formatLimit, parseLimit } from "../../../client/pi/src/navigator/budget.ts";
+import { formatLimit, parseLimit } from "../../../client/pi/src/navigator/editors.ts";
 import { Cursor, Viewport } from "../../../client/pi/src/navigator/scrolling.ts";
 
 function cursorOn(letters: string) {

@@ -10,15 +10,11 @@ export { count, dollars, duration, whole };
 export type Dimension = keyof Usage;
 export type Budget = NonNullable<Tree["budget"]>;
 
-/** Formats a cost as a person would type it as a limit: `$0.05` rather than `$0.0500`. */
-function exactDollars(cost: number): string {
-  return dollars(cost).replace(/(\.\d\d)00$/, "$1");
-}
-
 /** The name and the format of each dimension that a budget can limit. */
 export const DIMENSIONS: Record<Dimension, { name: string; exact(amount: number): string }> = {
   tokens: { name: "tokens", exact: whole },
-  costUsd: { name: "cost", exact: exactDollars },
+  // A cost is shown as a person would type it as a limit: `$0.05` rather than `$0.0500`.
+  costUsd: { name: "cost", exact: (cost) => dollars(cost).replace(/(\.\d\d)00$/, "$1") },
   durationMs: { name: "time", exact: duration },
   agentLaunches: { name: "agents", exact: whole },
 };

@@ -87,7 +87,8 @@ export function nodeLine({ node, guide, folded }: Row, look: DrawOptions, width:
   const { paint } = look;
   const { input = 0, output = 0, cost = 0 } = node.accounting ?? {};
   const figures = columns(input + output, cost, elapsed(node, look.now), width);
-  const model = node.model && width >= 72 ? clip(shortModel(node.model), width >= 100 ? 28 : 16) : "";
+  const shortModel = oneLine(node.model ?? "").replace(/^.*\/|:off$/g, "");
+  const model = node.model && width >= 72 ? clip(shortModel, width >= 100 ? 28 : 16) : "";
   const right = joined([model, model ? figures.padStart(FIGURES_WIDTH) : figures], " ");
   const lead = `${paint.fg("dim", guide)}${mark(displayState(node), look)} `;
   const room = width - visibleWidth(lead) - visibleWidth(right) - 2;
@@ -101,10 +102,6 @@ export function nodeLine({ node, guide, folded }: Row, look: DrawOptions, width:
 function columns(tokens: number, cost: number, time: string, width: number): string {
   if (!tokens || width < 56) return time;
   return `${compact(tokens).padStart(5)} tok${dollars(cost).padStart(8)}${time.padStart(8)}`;
-}
-
-function shortModel(model: string): string {
-  return oneLine(model).replace(/^.*\/|:off$/g, "");
 }
 
 function progress(tally: Node["tally"], { paint }: DrawOptions): string {

@@ -10,8 +10,8 @@ import type { Dialog, GetArtifact, Node, OfferedAction, Tree } from "../protocol
 import type { Session } from "../session.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
 import { openInEditor, openInPager } from "./artifacts.ts";
-import { editBudget } from "./budget.ts";
 import { showQuestion } from "./dialogs.ts";
+import { editBudget } from "./editors.ts";
 import { choose, confirm, promptLine, promptText, requireText } from "./prompts.ts";
 import type { Frame, StatusMessage } from "./screen.ts";
 

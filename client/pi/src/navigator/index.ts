@@ -11,8 +11,8 @@ import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 import type { Command } from "../tools/declarations.ts";
 import type { Action } from "./actions.ts";
-import { editAliases } from "./aliases.ts";
 import { showDashboard } from "./dashboard.ts";
+import { editAliases } from "./editors.ts";
 import { choose, confirm } from "./prompts.ts";
 import { listRow, refreshOnChange, showScreen } from "./screen.ts";
 import { Cursor } from "./scrolling.ts";
@@ -29,16 +29,15 @@ export async function navigate(session: Session, command: Command, args: string)
     if (command === "workflow" && args.trim() === "trajectory") notify(await openTrajectory(session), "info");
     else if (args.trim()) notify(usage, "warning");
     else if (mode === "tui") await showRunList(session, command);
-    else notify(await listing(session, command), "info");
+    else {
+      const runs = await listRuns(session, command);
+      const look = { paint: NO_COLOR, now: Date.now(), live: false };
+      const lines = runs.map((run) => summaryLine(run, look.now, look, 100).trimEnd());
+      notify(lines.join("\n") || NOTHING_YET[command], "info");
+    }
   } catch (error) {
     if (!session.signal.aborted) notify(messageOf(error), "error");
   }
-}
-
-async function listing(session: Session, command: Command): Promise<string> {
-  const runs = await listRuns(session, command);
-  const look = { paint: NO_COLOR, now: Date.now(), live: false };
-  return runs.map((run) => summaryLine(run, look.now, look, 100).trimEnd()).join("\n") || NOTHING_YET[command];
 }
 
 /** Has the daemon serve the Trajectory page, opens it if there is a desktop, and returns the text to show. */

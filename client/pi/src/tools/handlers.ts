@@ -41,8 +41,11 @@ export async function execute(
   [, params, signal = session.signal, onUpdate, ctx]: Parameters<ToolDefinition["execute"]>,
 ): Promise<ToolResult> {
   const starts = TOOLS[name].kind === "starts";
-  const onTree = (tree: Tree) =>
-    onUpdate?.({ content: [{ type: "text", text: progressText(tree) }], details: { tree } });
+  const onTree = (tree: Tree) => {
+    const counts = Object.entries(tree.tally).map(([state, count]) => `${count} ${state}`);
+    const text = [`${tree.run.runId} ${tree.run.state}`, ...counts].join(", "); // For a client that draws no tree.
+    onUpdate?.({ content: [{ type: "text", text }], details: { tree } });
+  };
   const handler = { ...WORKFLOW_TOOLS, ...SUBAGENT_TOOLS }[name];
   const call = () => handler(normalizeArguments(name, params) as never, { session, ctx, signal, onTree });
   try {
@@ -64,12 +67,6 @@ async function returnOnAbort(signal: AbortSignal, call: Promise<ToolResult>): Pr
     const message = "The call was aborted before the daemon answered, and may yet take effect.";
     throw new WorkflowError({ code: "CANCELLED", message });
   }
-}
-
-/** Summarizes progress in one line, for a client that does not draw the tree. */
-function progressText({ run, tally }: Tree): string {
-  const counts = Object.entries(tally).map(([state, count]) => `${count} ${state}`);
-  return [`${run.runId} ${run.state}`, ...counts].join(", ");
 }
 
 /** For these parameters an empty string is a value. For any other optional one, it means "omitted". */
@@ -271,15 +268,11 @@ async function subagentResult(id: string, invocation: Invocation): Promise<ToolR
 
 async function findSubagent(id: string, { session, signal }: Invocation): Promise<Tree> {
   const tree = await session.call("tree", { runId: id }, signal).catch((error) => {
-    throw error instanceof WorkflowError && error.code === "RUN_NOT_FOUND" ? notFound(id) : error;
+    if (!(error instanceof WorkflowError && error.code === "RUN_NOT_FOUND")) throw error;
   });
-  if (!tree.run.subagent) throw notFound(id);
-  return tree;
-}
-
-function notFound(id: string): WorkflowError {
+  if (tree?.run.subagent) return tree;
   const message = `This session has no subagent ${JSON.stringify(id)}. subagents_inspect({}) lists them.`;
-  return new WorkflowError({ code: "RUN_NOT_FOUND", message });
+  throw new WorkflowError({ code: "RUN_NOT_FOUND", message });
 }
 
 async function statusResult({ run, nodes, accounting, worktrees: [worktree] = [] }: Tree, invocation: Invocation) {
