@@ -45,7 +45,6 @@ _INHERITED_VARIABLES = (
 
 
 def connect_if_running(env: Environment) -> socket.socket | None:
-    """Connect to the daemon, or return None if none is running."""
     return _connect(env) if lock.is_held(locations.lock_file(env)) else None
 
 

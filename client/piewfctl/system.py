@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment
 
 
@@ -31,3 +32,8 @@ def write_atomically(path: Path, content: bytes, *, executable: bool = False) ->
     if executable:
         temporary.chmod(0o755)
     temporary.replace(path)
+
+
+def require_absent(path: Path, *, force: bool) -> None:
+    if os.path.lexists(path) and not force:
+        raise WorkflowError(Code.INVALID_REQUEST, f"{path} already exists. Add --force to replace it.")

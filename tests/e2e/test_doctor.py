@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from piewfctl import machine_checks
+from piewfctl.commands import doctor
 
 
 def examine(world, *arguments, **env):
@@ -133,11 +133,11 @@ def test_without_a_daemon_the_machine_is_still_checked_and_every_field_is_there(
 
 @pytest.mark.cold
 def test_a_daemon_that_hangs_does_not_hang_the_doctor(world, monkeypatch):
-    monkeypatch.setattr(machine_checks, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(doctor, "TIMEOUT_SECONDS", 0.2)
     daemon = world.daemon
     daemon.send_signal(signal.SIGSTOP)
     try:
-        finding = machine_checks.check_daemon(world.env).finding
+        finding = doctor.check_daemon(world.env).finding
     finally:
         daemon.send_signal(signal.SIGCONT)
 
@@ -145,9 +145,7 @@ def test_a_daemon_that_hangs_does_not_hang_the_doctor(world, monkeypatch):
 
 
 def test_little_space_is_a_warning_and_next_to_none_an_error():
-    verdicts = [
-        machine_checks.check_free_space(free, Path("/store")).checkup for free in (2 * 10**9, 900 * 10**6, 10**6)
-    ]
+    verdicts = [doctor.check_free_space(free, Path("/store")).checkup for free in (2 * 10**9, 900 * 10**6, 10**6)]
 
     assert [(each.status, each.detail.split(" free")[0]) for each in verdicts] == [
         ("ok", "2.0 GB"),

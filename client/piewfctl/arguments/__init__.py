@@ -5,8 +5,8 @@ import re
 from argparse import Action, ArgumentParser, Namespace
 
 from piewf_protocol import __version__
-from piewfctl.arguments import machine, runs
-from piewfctl.arguments.grammar import Commands
+from piewfctl.arguments import declarations
+from piewfctl.arguments.declarations import Commands
 
 _EPILOG = """\
 RUN is a run's ID, or any prefix of it that no other run has.
@@ -20,12 +20,12 @@ environment:
 """
 
 _GROUPS = {
-    "to start a run": runs.declare_start,
-    "to look at runs": runs.declare_read,
-    "in a browser": runs.declare_browser,
-    "to act on a run": runs.declare_control,
-    "for registered functions": machine.declare_functions,
-    "for this machine": machine.declare_machine,
+    "to start a run": declarations.declare_start,
+    "to look at runs": declarations.declare_read,
+    "in a browser": declarations.declare_browser,
+    "to act on a run": declarations.declare_control,
+    "for registered functions": declarations.declare_functions,
+    "for this machine": declarations.declare_machine,
 }
 _FUNCTION_NAME = re.compile(r"[A-Za-z_$][\w$-]*", re.ASCII)  # A hyphen may be a mistake for camelCase.
 

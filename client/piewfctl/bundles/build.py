@@ -35,7 +35,9 @@ from piewfctl.bundles.load import (
     write_json,
 )
 from piewfctl.client import Client
-from piewfctl.functions.call import command_name, find_function, require_absent
+from piewfctl.functions.call import find_function
+from piewfctl.functions.flags import command_name
+from piewfctl.system import require_absent
 from piewfctl.text import tell
 
 _HERE = Path(__file__).parent

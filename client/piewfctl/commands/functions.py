@@ -18,22 +18,12 @@ from piewfctl.bundles.build import make_bundle
 from piewfctl.bundles.load import STATE, Manifest, State, check_requirements, load_bundle, read_manifest, write_json
 from piewfctl.client import Client
 from piewfctl.foreground import can_ask
-from piewfctl.functions.call import (
-    command_name,
-    find_entry,
-    find_function,
-    launch_function,
-    print_help,
-    read_input,
-    require_absent,
-    usage,
-    wants_help,
-)
-from piewfctl.functions.flags import Signature, trust_flag
+from piewfctl.functions.call import find_entry, find_function, launch_function, print_help, read_input, wants_help
+from piewfctl.functions.flags import Signature, command_name, trust_flag, usage
 from piewfctl.parameters import json_text
 from piewfctl.pi.install import Pi
 from piewfctl.pi.runtime import install
-from piewfctl.system import write_atomically
+from piewfctl.system import require_absent, write_atomically
 from piewfctl.text import first_line, print_json, print_table, printable, tell
 
 

@@ -67,7 +67,6 @@ def worker(client: Client, options: Namespace) -> None:
 
 
 def add_to_pi(client: Client, options: Namespace) -> None:
-    """Add the workflow extension to the user's Pi."""
     install_shim(os.environ)
 
 

@@ -95,17 +95,12 @@ def _text(message: Object) -> str:
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
-class Call(NamedTuple):
-    tool: str
-    arguments: str
-
-
 @dataclass
 class Turn:
     """One scripted reply, and any hold, delay or fault that goes with it."""
 
     text: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[tuple[str, str]] = field(default_factory=list)  # Each tool, and its arguments as JSON.
     hold: str | None = None
     fault: str | None = None
     seconds: float = 0
@@ -134,13 +129,13 @@ class Script:
         upcoming = self.default
         match directive, rest.split(" ", 1):
             case "tool", [tool, arguments]:
-                upcoming.calls.append(Call(tool, arguments))
+                upcoming.calls.append((tool, arguments))
             case "result", _:
-                upcoming.calls.append(Call(RESULT_TOOL, rest))
+                upcoming.calls.append((RESULT_TOOL, rest))
             case "say", _:
                 upcoming.text = rest
             case "also", [tool, arguments] if self.turns:
-                self.turns[-1].calls.append(Call(tool, arguments))
+                self.turns[-1].calls.append((tool, arguments))
             case "hold", _:
                 upcoming.hold = rest
             case "sleep", _:
@@ -167,7 +162,7 @@ class Script:
         answer = [f"echo:{prose}", *request.texts("tool")][-1]
         if RESULT_TOOL not in request.tools:
             return replace(self.default, text=answer)
-        return replace(self.default, calls=[Call(RESULT_TOOL, json.dumps({"result": answer}))])
+        return replace(self.default, calls=[(RESULT_TOOL, json.dumps({"result": answer}))])
 
 
 class Response(NamedTuple):
@@ -201,9 +196,9 @@ def _stream(model: str, script: Script, turn: Turn, fault: str | None) -> Respon
             "index": index,
             "id": f"call_{next(_call_numbers)}",
             "type": "function",
-            "function": {"name": call.tool, "arguments": maybe_truncated(call.arguments)},
+            "function": {"name": tool, "arguments": maybe_truncated(arguments)},
         }
-        for index, call in enumerate(turn.calls)
+        for index, (tool, arguments) in enumerate(turn.calls)
     ]
     content = event({"delta": {"role": "assistant", "content": maybe_truncated(turn.text), "tool_calls": calls}})
     if fault == "drop":

@@ -1,4 +1,4 @@
-"""Derives flags from a function's input schema, and parses the words after the function's name.
+"""Derives flags and their help from a function's input schema, and parses the words after the function's name.
 
 A flag that both the function and `run` have goes to the function, since that of `run` can come before the name. The
 exceptions are in `RESERVED`, as they must work before the schema is known. After `--`, everything is the function's.
@@ -6,6 +6,8 @@ exceptions are in `RESERVED`, as they must work before the schema is known. Afte
 
 import math
 import re
+import shutil
+import textwrap
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,9 +15,13 @@ from difflib import get_close_matches
 from itertools import takewhile
 
 from piewf_protocol.base import Json
+from piewf_protocol.catalog import FunctionEntry
+from piewf_protocol.errors import Code, WorkflowError
 from piewfctl.parameters import json_text
+from piewfctl.text import printable
 
 _SCALARS = ("string", "integer", "number", "boolean")
+_WIDEST_TERM = 28
 _SAFE_INTEGER = 2**53 - 1
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_\s=]+")
 
@@ -232,3 +238,85 @@ def _assign(flag: Flag, text: str, values: dict[str, Json]) -> None:
         values.setdefault(flag.name, []).append(flag.read(text))
     else:
         values[flag.name] = flag.read(text)
+
+
+def command_name(function: str, chosen: str | None) -> str:
+    """Return the command's name for `export` or `bundle`: the chosen one, or the function's in kebab-case."""
+    name = kebab_case(function.replace("$", "_")) if chosen is None else chosen
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        message = f"{name!r} cannot be a command's name. Give --name a word of letters, digits and hyphens."
+        raise WorkflowError(Code.INVALID_METADATA, message)
+    return name
+
+
+def usage(command: str, signature: Signature) -> str:
+    needed = [flag for flag in signature.flags.values() if flag.name in signature.required]
+    words = [_placeholder(flag) if flag is signature.positional else _term(flag) for flag in needed]
+    return printable(" ".join(["usage:", command, *words, "[options]"]))
+
+
+def help_text(command: str, function: FunctionEntry, run_options: Mapping[str, tuple[str, str]]) -> str:
+    """Format the help, without control characters. `run_options` has the term and text of each option of `run`."""
+    signature = Signature(function.input)
+    hidden = [option for option in run_options if option in signature.flags and option not in RESERVED]
+    sections = {
+        "arguments:": [_row(flag, signature) for flag in signature.flags.values()],
+        "only through --input:": [
+            (name, _description(name, signature)) for name in signature.properties if not signature.flag_for(name)
+        ],
+        "options:": [row for option, row in run_options.items() if option not in hidden],
+    }
+    terms = [len(term) for rows in sections.values() for term, _ in rows]
+    width = max(length for length in [0, *terms] if length <= _WIDEST_TERM)
+    blocks = [usage(command, signature), "\n".join(_wrapped(function.description, ""))]
+    blocks += ["\n".join([heading, *_format_rows(rows, width)]) for heading, rows in sections.items() if rows]
+    if hidden:
+        note = f"Here {', '.join(hidden)} is the function's. `piewfctl run` takes its own before the function's name."
+        blocks.append("\n".join(_wrapped(note, "")))
+    return "\n\n".join(blocks)
+
+
+def _row(flag: Flag, signature: Signature) -> tuple[str, str]:
+    notes = {
+        "the flag may be left out": flag is signature.positional,
+        "may be repeated": flag.repeated,
+        "write it after --": flag.option in RESERVED,
+    }
+    return _term(flag), _description(flag.name, signature, *(note for note, applies in notes.items() if applies))
+
+
+def _description(name: str, signature: Signature, *notes: str) -> str:
+    schema = signature.properties[name]
+    if "default" in schema:
+        notes = (f"default: {format_value(schema['default'])}", *notes)
+    elif name in signature.required:
+        notes = ("required", *notes)
+    return str(schema.get("description", "")) + (f" ({'; '.join(notes)})" if notes else "")
+
+
+def _term(flag: Flag) -> str:
+    if flag.kind == "boolean":
+        return f"{flag.option}, --no-{flag.option[2:]}"
+    return f"{flag.option} {_placeholder(flag)}"
+
+
+def _placeholder(flag: Flag) -> str:
+    if flag.choices or flag.kind == "boolean":
+        return "|".join(map(format_value, flag.choices or [True, False]))
+    return {"integer": "N", "number": "NUMBER"}.get(flag.kind, flag.option[2:].upper())
+
+
+def _format_rows(rows: list[tuple[str, str]], width: int) -> Iterator[str]:
+    margin = " " * (width + 4)
+    for term, text in rows:
+        lead, lines = f"  {printable(term)}", _wrapped(text, margin)
+        if len(term) <= width and lines:
+            lead += lines.pop(0)[len(lead) :]
+        yield from (lead, *lines)
+
+
+def _wrapped(text: str, margin: str) -> list[str]:
+    columns = max(min(shutil.get_terminal_size().columns - 2, 110), len(margin) + 20)
+    paragraphs = printable(text, keep="\n").strip().split("\n")
+    wrap = textwrap.TextWrapper(columns, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False).wrap
+    return [line for paragraph in paragraphs for line in wrap(paragraph)]

@@ -44,7 +44,6 @@ def draw(updates: Iterable[Update], tracker: ProgressTracker, ask: Callable[[str
 
 
 def spinner(seconds: float) -> str:
-    """Return the spinner's frame for that time."""
     return _SPINNER[int(seconds * 10) % len(_SPINNER)]
 
 

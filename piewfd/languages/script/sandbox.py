@@ -155,7 +155,6 @@ class Sandbox:
         return texts
 
     def _to_failure(self, error: Exception) -> Failure:
-        """Convert an error that the script cannot catch into a failure."""
         message = str(error).partition("\n")[0]
         if isinstance(error, TimeoutError) or "interrupted" in message:
             return self._limits.out_of_time()

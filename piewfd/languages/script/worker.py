@@ -17,20 +17,11 @@ import msgspec
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.framing import frame
 from piewfd.engine.program import Threw
+from piewfd.languages.script import messages
 from piewfd.languages.script.analysis.outline import dialect_of, outline
 from piewfd.languages.script.analysis.rewrite import rewrite
 from piewfd.languages.script.analysis.source import check_rewritten, header_of, normalize, read, split_meta
-from piewfd.languages.script.messages import (
-    Activate,
-    Close,
-    GetHeader,
-    GetOutline,
-    Limits,
-    Outline,
-    Request,
-    Response,
-    Start,
-)
+from piewfd.languages.script.messages import Limits, Outline
 from piewfd.languages.script.sandbox import Sandbox
 
 _TIME_SLICE_SECONDS = 0.02
@@ -48,32 +39,33 @@ class Worker:
 
     def serve(self) -> None:
         """Read requests from stdin and write their responses to stdout."""
-        decode = msgspec.json.Decoder(Request).decode
+        decode = msgspec.json.Decoder(messages.Request).decode
         for line in sys.stdin.buffer:
             if not line.endswith(b"\n"):
                 return  # The daemon died in the middle of a write.
             _set_cpu_timer(self._limits.analysis_seconds)  # Running a script sets a shorter limit.
             parts = self._respond(decode(line))
             _set_cpu_timer(0)
-            _write(b"".join(frame(Response(part, last=count == len(parts))) for count, part in enumerate(parts, 1)))
+            responses = (messages.Response(part, last=count == len(parts)) for count, part in enumerate(parts, 1))
+            _write(b"".join(map(frame, responses)))
 
-    def _respond(self, request: Request) -> list[object]:
+    def _respond(self, request: messages.Request) -> list[object]:
         match request:
-            case GetOutline():
+            case messages.GetOutline():
                 return [self._outline(request)]
-            case GetHeader(source):
+            case messages.GetHeader(source):
                 return [header_of(split_meta(normalize(source))[0] or {})]
-            case Start():
+            case messages.Start():
                 return self._start(request)
-            case Activate(program, resolutions):
+            case messages.Activate(program, resolutions):
                 _set_cpu_timer(_TIME_SLICE_SECONDS + self._limits.cpu_seconds + self._limits.grace_seconds)
                 delivered, batches = self._sandboxes[program].activate(resolutions, _TIME_SLICE_SECONDS)
                 return [delivered, *batches]
-            case Close(program):
+            case messages.Close(program):
                 self._sandboxes.pop(program, None)
                 return []
 
-    def _outline(self, request: GetOutline) -> Outline:
+    def _outline(self, request: messages.GetOutline) -> Outline:
         try:
             script = read(request.source, self._limits)
             dialect = request.dialect or dialect_of(script, lives_with_claude=request.lives_with_claude)
@@ -82,7 +74,7 @@ class Worker:
         except WorkflowError as error:
             return Outline(frozenset(), [], [], [error.failure])
 
-    def _start(self, request: Start) -> list[object]:
+    def _start(self, request: messages.Start) -> list[object]:
         try:
             code = rewrite(read(request.source, self._limits), request.dialect)
             check_rewritten(code, self._limits)

@@ -24,24 +24,15 @@ from piewf_protocol.budget import BudgetSnapshot
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.framing import Splitter, frame
 from piewfd.engine.program import Activation, Program, ProgramLost, Resolution, Threw, Value
-from piewfd.languages.script.messages import (
-    Activate,
-    Close,
-    GetHeader,
-    GetOutline,
-    Header,
-    Limits,
-    Outline,
-    Response,
-    Start,
-)
+from piewfd.languages.script import messages
+from piewfd.languages.script.messages import Header, Limits, Outline
 from piewfd.system.processes import open_child
 from piewfd.system.streams import PEER_GONE, PipeWriter
 
 _ANALYSIS_ATTEMPTS = 3
 _decode_activation = msgspec.json.Decoder(Activation).decode
 _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
-_decode_response = msgspec.json.Decoder(Response[msgspec.Raw]).decode
+_decode_response = msgspec.json.Decoder(messages.Response[msgspec.Raw]).decode
 
 
 class WorkerCrashed(WorkflowError):
@@ -50,8 +41,6 @@ class WorkerCrashed(WorkflowError):
 
 @dataclass(slots=True)
 class _PendingResponse:
-    """The parts of a response that have arrived so far."""
-
     parts: list[msgspec.Raw] = field(default_factory=list)
     error: Exception | None = None
     ready: anyio.Event = field(default_factory=anyio.Event)
@@ -74,7 +63,7 @@ class WorkerConnection:
         self._pending: deque[_PendingResponse] = deque()
         self._outlet = PipeWriter()
 
-    async def request(self, request: GetOutline | GetHeader | Start | Activate) -> list[msgspec.Raw]:
+    async def request(self, request: messages.Request) -> list[msgspec.Raw]:
         """Send a request and return its response's parts. Raise `WorkerCrashed` or `ProgramLost` if the worker dies."""
         if not self.alive:
             raise ProgramLost("The script's worker has ended.")
@@ -86,7 +75,7 @@ class WorkerConnection:
             raise pending.error
         return pending.parts
 
-    def notify(self, request: Close) -> None:
+    def notify(self, request: messages.Close) -> None:
         if self.alive:
             self._outlet.write(frame(request))
 
@@ -159,16 +148,15 @@ class ScriptWorkers:
 
     async def outline(self, source: str, dialect: Dialect | None = None, *, lives_with_claude: bool = False) -> Outline:
         """Analyse a script without running it."""
+        request = messages.GetOutline(source, dialect, lives_with_claude)
         try:
-            return msgspec.json.decode(
-                await self._analyse(GetOutline(source, dialect, lives_with_claude)), type=Outline
-            )
+            return msgspec.json.decode(await self._analyse(request), type=Outline)
         except WorkerCrashed as crash:
             return Outline(frozenset(), [], [], [crash.failure])
 
     async def header(self, source: str) -> Header:
         """Read a script's `meta` header, which is much faster than a full outline."""
-        return msgspec.json.decode(await self._analyse(GetHeader(source)), type=Header)
+        return msgspec.json.decode(await self._analyse(messages.GetHeader(source)), type=Header)
 
     @asynccontextmanager
     async def open(
@@ -182,14 +170,14 @@ class ScriptWorkers:
     ) -> AsyncIterator[Program]:
         """Open a script as a program. `path` is the path of the `workflow()` call that runs it, if any."""
         number = next(self._program_ids)
-        start = Start(number, source, args.decode(), list(functions), dialect, budget, path, self.primitives)
+        start = messages.Start(number, source, args.decode(), list(functions), dialect, budget, path, self.primitives)
         with self._borrow() as connection:
             try:
                 yield _Script(connection, start)
             finally:
-                connection.notify(Close(number))
+                connection.notify(messages.Close(number))
 
-    async def _analyse(self, request: GetOutline | GetHeader) -> msgspec.Raw:
+    async def _analyse(self, request: messages.GetOutline | messages.GetHeader) -> msgspec.Raw:
         for _ in range(_ANALYSIS_ATTEMPTS):
             with self._borrow() as connection, suppress(ProgramLost):
                 (body,) = await connection.request(request)
@@ -225,7 +213,7 @@ class ScriptWorkers:
 @dataclass(frozen=True)
 class _Script(Program):
     connection: WorkerConnection
-    start_request: Start
+    start_request: messages.Start
 
     async def start(self) -> Activation:
         try:
@@ -240,7 +228,7 @@ class _Script(Program):
             for call, outcome, budget in resolutions
         ]
         try:
-            taken, *parts = await self.connection.request(Activate(self.start_request.program, sent))
+            taken, *parts = await self.connection.request(messages.Activate(self.start_request.program, sent))
         except WorkerCrashed as crash:
             return 1, [Threw(crash.failure)]
         return int(bytes(taken)), await _join_parts(parts)

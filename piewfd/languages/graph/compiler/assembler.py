@@ -95,7 +95,7 @@ class Assembler:
         """Replace an attribute of the form `@file` with the file's rendered text."""
         if not element.text(key).startswith("@"):
             return
-        path = self._path(element.text(key)[1:], document)
+        path = resolve_path(unmask(element.text(key)[1:]).strip(), document.folder, self._home)
         try:
             text = self._read(path, "unresolved_file_ref", element.locate(key))
             rendered, _ = self._templates.render(text, Location(str(path)), goal=goal)
@@ -128,7 +128,7 @@ class Assembler:
 
     def _open(self, node: Node, key: str, document: Document) -> Document:
         rule, location = "import_error" if key == "import" else "child_workflow", node.locate(key)
-        path = self._path(node.text(key), document)
+        path = resolve_path(unmask(node.text(key)).strip(), document.folder, self._home)
         text = self._read(path, rule, location)
         include_chain = (*document.include_chain, os.path.realpath(path))
         if include_chain[-1] in document.include_chain:
@@ -137,9 +137,6 @@ class Assembler:
         if len(include_chain) > _MAX_DEPTH:
             raise CompileError(rule, location, f"Graphs are nested over {_MAX_DEPTH} deep.", "Flatten them.")
         return Document(text, Location(str(path)), path.parent, include_chain)
-
-    def _path(self, reference: str, document: Document) -> Path:
-        return resolve_path(unmask(reference).strip(), document.folder, self._home)
 
     def _read(self, path: Path, rule: str, location: Location) -> str:
         text = read_text(path, rule, location)

@@ -153,8 +153,6 @@ def _key_lines(text: str) -> dict[Keys, int]:
 
 @dataclass(frozen=True)
 class _Leaf:
-    """A check for one value, and the fix to suggest if it fails."""
-
     accepts: Callable[[Any], bool]
     fix: str
 

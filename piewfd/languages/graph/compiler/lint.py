@@ -20,7 +20,6 @@ _ABSOLUTE_CD = re.compile(r"""(?<![\w./-])cd[ \t]++["']?/""")
 
 
 def lint(parsed: ParsedGraph, diagnostics: Diagnostics) -> None:
-    """Run every structural check, and add the errors and warnings to `diagnostics`."""
     outgoing_edges: dict[str, list[Edge]] = {name: [] for name in parsed.nodes}
     for edge in parsed.edges:
         outgoing_edges[edge.source].append(edge)

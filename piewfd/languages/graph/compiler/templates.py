@@ -45,7 +45,6 @@ class Templates(ExitStack):
         return _LINE_MARKER.sub("", response["text"]), lambda line: start.at_line(lines[line - 1])
 
     def warn_of_unused_inputs(self, given: Iterable[str], location: Location) -> None:
-        """Warn about each given input that no template mentions."""
         for name in given:
             if self._used_inputs.isdisjoint((name, "")):
                 near = self._diagnostics.suggest(name, sorted(self._used_inputs))

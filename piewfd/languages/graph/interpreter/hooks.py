@@ -32,7 +32,6 @@ class Decision(msgspec.Struct, frozen=True):
 
     @property
     def short_reason(self) -> str:
-        """The reason, shortened for a message."""
         return (self.reason or "It gave no reason.")[-_REASON_LENGTH:]
 
 

@@ -16,7 +16,6 @@ from piewfd.languages.graph.interpreter.traversal import GraphRun, Traversal, gr
 
 
 def graph_program(compiled: CompiledGraph, run_id: str, cwd: str, *, is_dry: bool) -> Program:
-    """Create the program that runs a compiled graph."""
     return Driver(partial(_main, compiled, run_id, cwd, is_dry))
 
 

@@ -90,7 +90,6 @@ class Stage:
         return self.traversal.time_budget.clamp(self.node.timeout_ms or default)
 
     def hook_input(self, **more: Json) -> dict[str, Json]:
-        """Describe the stage for a hook's input."""
         return {"node_id": self.node.id, "node_label": self.node.label, "handler_type": self.node.handler, **more}
 
 

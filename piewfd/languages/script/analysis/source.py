@@ -6,23 +6,18 @@ Only QuickJS validates syntax; tree-sitter only supplies positions. Nothing here
 import re
 
 import quickjs  # type: ignore[import-untyped]
+import tree_sitter_javascript
+from tree_sitter import Language, Node, Parser
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewfd.languages.script.analysis.tree import (
-    COMPUTED,
-    Script,
-    members,
-    operands,
-    parse,
-    unsupported_syntax_error,
-    walk,
-)
+from piewfd.languages.script.analysis.tree import COMPUTED, FUNCTIONS, Script, SyntaxNode, members, operands
 from piewfd.languages.script.messages import Header, Limits
 from piewfd.system import files
 
 # Both must compile: a stray `}` can end a method only before `,` or `}`, and a declaration only before neither.
 _WRAPPERS = (("({async script(){", "\n}})"), ("async function script(){", "\n}"))
+_parser = Parser(Language(tree_sitter_javascript.language()))
 _COMPILED = "compiled"
 _POSITION = re.compile(r"<input>:(\d+)")
 _TOO_DEEP = re.compile(r"stack overflow|call stack size")
@@ -35,7 +30,22 @@ def read(source: str, limits: Limits) -> Script:
         raise WorkflowError(Code.INVALID_SYNTAX, "The script is empty. Write the body of an async function.")
     meta, code = split_meta(normalize(source))
     _check_syntax(code, limits)
-    return Script.of(code, meta)
+    # tree-sitter reads the `await` of `await (f)()` as a name, so it is replaced by the operator `void `.
+    masked = bytearray(code)
+    while True:
+        root = _parse(bytes(masked))
+        nodes = _walk(root)
+        awaits = [syntax.node.start_byte for syntax in nodes if _is_await(syntax, code)]
+        if not awaits:
+            break
+        for start in awaits:
+            masked[start : start + 5] = b"void "
+    if root.has_error:
+        node = root
+        while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
+            node = inner
+        raise _unsupported_syntax_error(node.start_point.row + 1)
+    return Script(code, nodes, meta)
 
 
 def normalize(source: str) -> bytes:
@@ -48,7 +58,7 @@ def check_rewritten(code: str, limits: Limits) -> None:
     """Raise if the rewritten code does not compile, as when tree-sitter has missed an automatic semicolon."""
     opening, closing = _WRAPPERS[0]
     if error_text := _compile_error(opening + code + closing, limits):
-        raise unsupported_syntax_error(_line_in(error_text))
+        raise _unsupported_syntax_error(_line_in(error_text))
 
 
 def _compile_error(text: str, limits: Limits) -> str | None:
@@ -74,7 +84,7 @@ def _check_syntax(code: bytes, limits: Limits) -> None:
     if line := _line_in(error_text):
         raise _syntax_failure(error_text, text, line)
     # QuickJS reports no line for an invalid regular expression.
-    for syntax in walk(parse(code)):
+    for syntax in _walk(_parse(code)):
         if syntax.type == "regex" and _compile_error(code[slice(*syntax.node.byte_range)].decode(), limits):
             raise _syntax_failure(f"Invalid regular expression: {error_text}", text, syntax.line)
     raise _syntax_failure(error_text, text, None)
@@ -100,7 +110,7 @@ def split_meta(code: bytes) -> tuple[dict[str, Json] | None, bytes]:
 
     The declaration is never run. It is replaced by blank lines, so line numbers do not change.
     """
-    first = next(iter(operands(parse(code))), None) if b"export" in code else None
+    first = next(iter(operands(_parse(code))), None) if b"export" in code else None
     if first is None or first.type != "export_statement" or first.has_error:
         return None, code
     declaration = first.child_by_field_name("declaration")
@@ -124,3 +134,40 @@ def header_of(meta: dict[str, Json]) -> Header:
 
 def _text(value: Json) -> str | None:
     return value if isinstance(value, str) and value.strip() else None
+
+
+def _unsupported_syntax_error(line: int | None) -> WorkflowError:
+    """Build the error for valid JavaScript that tree-sitter cannot parse correctly."""
+    message = "This is valid JavaScript, but too unusual to follow. Write it more plainly, with semicolons."
+    return WorkflowError(Code.INVALID_SYNTAX, message, line)
+
+
+def _parse(code: bytes) -> Node:
+    return _parser.parse(code.replace(b"\0", b" ")).root_node  # tree-sitter rejects a NUL in a string.
+
+
+def _walk(root: Node) -> list[SyntaxNode]:
+    """List the named nodes in source order, parents first. Tree-sitter would need a search to find a parent."""
+    nodes = [parent := SyntaxNode(root, root.type, None, None, None)]
+    cursor = root.walk()
+    if not cursor.goto_first_child():
+        return nodes
+    while node := cursor.node:
+        if node.is_named:
+            function = parent if parent.type in FUNCTIONS else parent.function
+            nodes.append(syntax := SyntaxNode(node, node.type, cursor.field_name, parent, function))
+            if cursor.goto_first_child():
+                parent = syntax
+                continue
+        while not cursor.goto_next_sibling():
+            if parent.parent is None:
+                return nodes
+            cursor.goto_parent()
+            parent = parent.parent
+    return nodes
+
+
+def _is_await(syntax: SyntaxNode, code: bytes) -> bool:
+    if syntax.type == "identifier":
+        return code[syntax.node.start_byte : syntax.node.end_byte] == b"await"
+    return syntax.type == "await_expression"

@@ -1,19 +1,13 @@
-"""Parse a script into a flat list of syntax nodes, and evaluate its literals to JSON without running it.
-
-The walk neither recurses nor asks tree-sitter for a parent, which needs a search, so time is linear at any depth.
-Offsets are in bytes.
-"""
+"""A parsed script as a flat list of syntax nodes, and the JSON values of its literals. Offsets are in bytes."""
 
 import math
 import re
 from dataclasses import dataclass
 from typing import Final
 
-import tree_sitter_javascript
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from piewf_protocol.base import Json
-from piewf_protocol.errors import Code, WorkflowError
 
 FUNCTIONS = frozenset(
     {
@@ -25,7 +19,6 @@ FUNCTIONS = frozenset(
         "method_definition",
     }
 )
-_parser = Parser(Language(tree_sitter_javascript.language()))
 
 
 @dataclass(slots=True, eq=False)
@@ -47,65 +40,13 @@ class SyntaxNode:
 
 @dataclass(frozen=True, eq=False)
 class Script:
-    """A parsed script."""
-
     code: bytes
     nodes: list[SyntaxNode]
     """All nodes in source order, parents first. An `await` appears as a `unary_expression`."""
     meta: dict[str, Json] | None = None
 
-    @classmethod
-    def of(cls, code: bytes, meta: dict[str, Json] | None = None) -> "Script":
-        # tree-sitter reads the `await` of `await (f)()` as a name, so it is replaced by the operator `void `.
-        masked = bytearray(code)
-        while True:
-            root = parse(bytes(masked))
-            nodes = walk(root)
-            awaits = [syntax.node.start_byte for syntax in nodes if _is_await(syntax, code)]
-            if not awaits:
-                break
-            for start in awaits:
-                masked[start : start + 5] = b"void "
-        if root.has_error:
-            node = root
-            while not node.is_error and (inner := next((child for child in node.children if child.has_error), None)):
-                node = inner
-            raise unsupported_syntax_error(node.start_point.row + 1)
-        return cls(code, nodes, meta)
-
     def text(self, node: Node) -> str:
         return self.code[node.start_byte : node.end_byte].decode()
-
-
-def unsupported_syntax_error(line: int | None) -> WorkflowError:
-    """Build the error for valid JavaScript that tree-sitter cannot parse correctly."""
-    message = "This is valid JavaScript, but too unusual to follow. Write it more plainly, with semicolons."
-    return WorkflowError(Code.INVALID_SYNTAX, message, line)
-
-
-def parse(code: bytes) -> Node:
-    return _parser.parse(code.replace(b"\0", b" ")).root_node  # tree-sitter rejects a NUL in a string.
-
-
-def walk(root: Node) -> list[SyntaxNode]:
-    """List the named nodes under `root` in source order, parents first."""
-    nodes = [parent := SyntaxNode(root, root.type, None, None, None)]
-    cursor = root.walk()
-    if not cursor.goto_first_child():
-        return nodes
-    while node := cursor.node:
-        if node.is_named:
-            function = parent if parent.type in FUNCTIONS else parent.function
-            nodes.append(syntax := SyntaxNode(node, node.type, cursor.field_name, parent, function))
-            if cursor.goto_first_child():
-                parent = syntax
-                continue
-        while not cursor.goto_next_sibling():
-            if parent.parent is None:
-                return nodes
-            cursor.goto_parent()
-            parent = parent.parent
-    return nodes
 
 
 def operands(node: Node) -> list[Node]:
@@ -129,12 +70,6 @@ def has_spread(arguments: list[Node]) -> bool:
 
 def child_token(node: Node, kind: str) -> Node | None:
     return next((child for child in node.children if child.type == kind), None)
-
-
-def _is_await(syntax: SyntaxNode, code: bytes) -> bool:
-    if syntax.type == "identifier":
-        return code[syntax.node.start_byte : syntax.node.end_byte] == b"await"
-    return syntax.type == "await_expression"
 
 
 COMPUTED: Final = object()

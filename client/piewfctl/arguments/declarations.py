@@ -1,8 +1,79 @@
-"""Declares the commands that start runs, read them, act on them, and show them in a browser."""
+"""Declares every command, with its options and its help."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+import argparse
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from functools import partial
 
-from piewfctl.arguments.grammar import Commands, add_json, add_script, add_start_options, add_trust, queue_name
+from piewf_protocol.base import QUEUE_NAME
+
+
+class Commands:
+    """The subcommands of a parser."""
+
+    def __init__(self, parser: ArgumentParser, *, required: bool = True) -> None:
+        self.summaries: dict[str, str] = {}
+        self._subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=required)
+
+    def add(self, name: str, handler: str | None, summary: str, epilog: str | None = None) -> ArgumentParser:
+        """Add a command. `handler` is `module:function` under `piewfctl.commands`, or None if it has subcommands."""
+        self.summaries[name] = summary
+        parser: ArgumentParser = self._subparsers.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # Otherwise a new flag could change what an abbreviation in a script means.
+        )
+        parser.set_defaults(command=handler, parser=parser)
+        return parser
+
+    def __getitem__(self, name: str) -> ArgumentParser:
+        parser: ArgumentParser = self._subparsers.choices[name]
+        return parser
+
+    def add_for_run(self, name: str, handler: str, summary: str, epilog: str | None = None) -> ArgumentParser:
+        """Add a command whose first argument is a run's ID."""
+        parser = self.add(name, handler, summary, epilog)
+        parser.add_argument("run", metavar="RUN", help="a run's ID, or the start of it")
+        return parser
+
+
+def add_script(parser: ArgumentParser, term: str, text: str) -> None:
+    """Add the workflow's file, which may be given as a positional argument or as `--script`."""
+    script = parser.add_mutually_exclusive_group(required=True)
+    script.add_argument("file", metavar=term, nargs="?", help=text)
+    script.add_argument("--script", metavar="FILE", help="the same as FILE")
+
+
+def add_start_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--background", action="store_true", help="print the run's ID and return")
+    parser.add_argument("--auto-approve", action="store_true", help="approve every checkpoint, and a raised budget")
+    add_trust(parser)
+
+
+def add_trust(parser: ArgumentParser) -> None:
+    """Add `--approve` and `--no-approve`, which decide whether the project is trusted."""
+    text = "use, or ignore, the project's own settings and extensions (default: as Pi has decided)"
+    parser.add_argument("--approve", action=BooleanOptionalAction, help=text)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def queue_name(name: str) -> str:
+    if not re.fullmatch(QUEUE_NAME, name):
+        raise ArgumentTypeError("a queue's name has letters, digits and `_.-`, and starts with one of the first two")
+    return name
+
+
+def positive_int(digits: str) -> int:
+    if not digits.isdecimal() or int(digits) < 1:
+        raise ArgumentTypeError("it must be a whole number, 1 or more")
+    return int(digits)
+
 
 _RUN_EXAMPLES = """\
 The value goes to stdout as one line of JSON, and progress to stderr. Ctrl-C stops the run;
@@ -156,7 +227,7 @@ def declare_control(commands: Commands) -> None:
     restart = commands.add_for_run("restart", "control:restart", "make a hung agent go on from its last finished turn")
     restart.add_argument("agent", metavar="AGENT", help=agent)
 
-    attach = commands.add_for_run("attach", "attach:attach", "take an agent over in Pi, or look at a finished one")
+    attach = commands.add_for_run("attach", "control:attach", "take an agent over in Pi, or look at a finished one")
     attach.add_argument("agent", metavar="AGENT", nargs="?", default="", help=f"{agent}, or the start of a label")
     attach.add_argument("--pane", action="store_true", help="do it in a new pane of tmux or Herdr")
     attach.add_argument("--linger", action="store_true", help="after a failure, wait for Enter")
@@ -232,3 +303,111 @@ def declare_read(commands: Commands) -> None:
     transcript.add_argument("subject", metavar="RUN|FILE", help="a run's ID, or any Pi session file")
     agent = "its number in `piewfctl status`, its label or its path; optional if the run has one agent"
     transcript.add_argument("agent", metavar="AGENT", nargs="?", default="", help=agent)
+
+
+_DOCTOR = """\
+No model is asked. The exit status is 1 if there is an error; a warning leaves it 0.
+
+examples:
+  piewfctl doctor
+  piewfctl doctor --agent-options '{"role": "reviewer"}' --prompt "Review the last commit"
+"""
+
+_COMPLETION = """\
+examples:
+  eval "$(piewfctl completion bash)"   # in ~/.bashrc
+  eval "$(piewfctl completion zsh)"    # in ~/.zshrc, after compinit
+  piewfctl completion fish > ~/.config/fish/completions/piewfctl.fish
+"""
+
+_WORKER = """\
+It uses this machine's Pi, credentials and environment, and runs whatever is put on its queue.
+TLS, API keys and the namespace come from Temporal's own TEMPORAL_* variables and temporal.toml.
+SIGTERM or Ctrl-C hands its work back, for another worker to go on with.
+
+examples:
+  piewfctl worker --address temporal.internal:7233 --queue builders --concurrency 4
+"""
+
+
+def declare_machine(commands: Commands) -> None:
+    daemon = Commands(commands.add("daemon", None, "start, stop or describe the daemon"))
+    daemon.add("start", "machine:start_daemon", "start the daemon, unless it is running")
+    daemon.add("stop", "machine:stop_daemon", "stop the daemon; its runs go on when it next starts")
+    daemon.add("install", "machine:install_daemon", "run the daemon as a systemd user service, or upgrade that service")
+    status = daemon.add("status", "machine:daemon_status", "show the daemon's pid, socket and version")
+    status.add_argument("--no-start", action="store_true", help="fail rather than start a daemon")
+    add_json(status)
+
+    worker = commands.add("worker", "machine:worker", "run agents and commands for daemons on other machines", _WORKER)
+    worker.add_argument("--address", metavar="HOST:PORT", help="Temporal's (default: `[cluster] address`)")
+    worker.add_argument("--queue", metavar="QUEUE", type=queue_name, required=True, help="what runs name with `--on`")
+    worker.add_argument(
+        "--concurrency", metavar="N", type=positive_int, help="operations at once (default: `max_agents`)"
+    )
+    worker.add_argument("--install", action="store_true", help="write its systemd unit, rather than run it here")
+
+    pi = Commands(commands.add("pi", None, "add the workflow tools to your Pi, or remove them"))
+    pi.add("install", "machine:add_to_pi", "add the extension, its skill and its prompts, in place of any other copy")
+    pi.add("uninstall", "machine:remove_from_pi", "remove them; runs and the daemon are left alone")
+
+    runtime = Commands(commands.add("runtime", None, "manage a private Pi, for a machine that has none"))
+    runtime.add("install", "machine:install_runtime", "install the pinned Pi, and a Node for it if need be")
+    runtime.add("path", "machine:runtime_path", "print the folder that holds its `pi` and `node`")
+
+    doctor_parser = commands.add(
+        "doctor", "doctor:doctor", "check the machine, the settings and the extensions", _DOCTOR
+    )
+    doctor_parser.add_argument("--agent-options", metavar="JSON|@FILE", help="also show what such an agent would get")
+    doctor_parser.add_argument("--prompt", metavar="TEXT", help="that agent's task")
+    add_trust(doctor_parser)
+    add_json(doctor_parser)
+    doctor = Commands(doctor_parser, required=False)
+    cleanup = doctor.add("cleanup", "doctor:cleanup", "delete this folder's old runs; a dry run without --yes")
+    cleanup.add_argument("--older-than-days", metavar="DAYS", type=int, default=90, help="default: 90")
+    cleanup.add_argument("--yes", action="store_true", help="delete them")
+    add_json(cleanup)
+
+    completion = commands.add("completion", "completion:completion", "print a shell's completion script", _COMPLETION)
+    wanted = completion.add_mutually_exclusive_group(required=True)
+    wanted.add_argument("shell", nargs="?", choices=("bash", "zsh", "fish"))
+    wanted.add_argument("--runs", action="store_true", help="print the run IDs to offer; it starts no daemon")
+
+    demo = commands.add("demo", "demo:demo", "watch agents fix three bugs in a scratch repository")
+    demo.add_argument("--model", metavar="PROVIDER/MODEL:THINKING", help="a real model, in place of the scripted one")
+    demo.add_argument("--keep", action="store_true", help="keep the scratch repository and the run")
+
+
+def declare_functions(commands: Commands) -> None:
+    catalog = commands.add("catalog", "functions:catalog", "list the functions, saved scripts, model aliases and roles")
+    catalog.add_argument("function", metavar="NAME", nargs="?", help="a function to describe")
+    add_trust(catalog)
+    add_json(catalog)
+
+    export = commands.add("export", "functions:export", "make a registered function a command of its own")
+    _add_packaging_options(export, "PATH", "~/.local/bin/COMMAND")
+    export.add_argument("--bundle", action="store_true", help="do as `piewfctl bundle` does, with its options")
+
+    bundle = commands.add("bundle", "functions:bundle", "pack a registered function to run on another machine")
+    _add_packaging_options(bundle, "FOLDER", "~/.local/share/pi-extensible-workflows/bundles/COMMAND")
+    repeated = partial(bundle.add_argument_group("each may be repeated").add_argument, action="append", default=[])
+    repeated("--role", metavar="NAME", help="carry this role")
+    repeated("--alias", metavar="NAME", help="require this model alias, and carry its target as a default")
+    repeated("--tool", metavar="NAME", help="require this tool of Pi's")
+    repeated("--command", metavar="NAME", dest="commands", help="require this program on PATH")
+    repeated("--environment", metavar="NAME", help="require this variable; its value is not carried")
+    repeated("--extension", metavar="FILE", help="carry and load another Pi extension")
+    repeated("--skill", metavar="PATH", help="carry a skill, for the agents")
+    repeated("--resource", metavar="PATH", help="carry a file or a folder, in payload/resources")
+    repeated("--dependency", metavar="FOLDER", help="carry a package, in payload/node_modules")
+
+    bundled = commands.add("run-bundle", "functions:run_bundle", "do what a bundle's launcher does")
+    bundled.add_argument("folder", metavar="FOLDER", help="the bundle; then `setup`, or its function's arguments")
+
+
+def _add_packaging_options(parser: ArgumentParser, metavar: str, default: str) -> None:
+    parser.add_argument("function", metavar="NAME", help="a registered function")
+    parser.add_argument("--name", metavar="COMMAND", help="the command's name (default: NAME in kebab-case)")
+    parser.add_argument("--output", metavar=metavar, help=f"where to write it (default: {default})")
+    parser.add_argument("--force", action="store_true", help="replace what is there")
+    add_trust(parser)
