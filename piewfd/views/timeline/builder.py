@@ -72,15 +72,16 @@ class TimelineBuilder:
 
     def apply(self, event: Event) -> None:
         """Fold the next event. Raises as `RunState.apply` does."""
-        was, old_phase, previous_event_at = self.state.state, self.state.phase, self.state.updated_at
-        self.state.apply(event)
+        state = self.state
+        was, old_phase, previous_event_at = state.state, state.phase, state.updated_at
+        state.apply(event)
         # Work stopped at the last event before a crash, which is also how the run's duration counts it.
         is_recovery = type(event) is events.RunRecovered
         stopped_at = previous_event_at if is_recovery else event.at
-        if self._idle or is_recovery or not self.state.is_working:
+        if self._idle or is_recovery or not state.is_working:
             self._track_idleness(event, stopped_at)
         if isinstance(event, events.OperationEvent):
-            self._apply_operation_event(self.state.operations[event.path], event)
+            self._apply_operation_event(state.operations[event.path], event)
         elif isinstance(event, events.Marker):
             self._apply_marker(event, old_phase)
         else:
@@ -98,15 +99,19 @@ class TimelineBuilder:
         stalled = [path for path in state.running if state.operations[path].is_stalled(now)]
         # A change to an operation changes the rows above it too. No event marks the start of a stall, so stalled rows
         # are sent every time.
-        changed = [*self._rows.since(after), *(self._histories[path].row for path in stalled)]
-        groups = chain.from_iterable(row.ancestors for row in self._rows.since(after) if row.operation)
-        rows = (row for row in dict.fromkeys([*groups, *changed]) if row.ancestors and not row.is_merged)
+        changed = self._rows.since(after)
+        groups = dict.fromkeys(chain.from_iterable(row.ancestors for row in changed if row.operation))
+        rows = groups | dict.fromkeys([*changed, *(self._histories[path].row for path in stalled)])
         return Timeline(
             run=replace(about, error=about.error and without_tool_output(about.error)),
             at=now,
             seq=state.seq,
             display_state=run_display_state(state, waiting_on, now),
-            lanes=[lane_of(row, self._histories.get(row.id), self._grouping, now) for row in rows],
+            lanes=[
+                lane_of(row, self._histories.get(row.id), self._grouping, now)
+                for row in rows
+                if row.ancestors and not row.is_merged
+            ],
             calls=self._calls.since(after),
             lulls=self._idle_periods.since(after),
             costs=self._costs.since(after),
@@ -177,7 +182,7 @@ class TimelineBuilder:
                 self._predecessors.leave_scope(event)
                 if not self.state.open_scopes[event.scope]:
                     self._open_scopes.pop(event.scope, None)
-                self._mark_changed(self._scope_rows.get((old_phase, event.scope), ()))
+                    self._mark_changed(self._scope_rows.get((old_phase, event.scope), ()))
             case events.Logged():
                 self._lines.put(event.seq, LogLine(event.at, "script", event.message), event.seq)
             case events.Nulled():
