@@ -42,7 +42,7 @@ async def action_target(
 async def _resolver(state: RunState, caller: Caller, supervisor: Supervisor) -> AgentConfigResolver:
     """Return a live run's resolver, whose host has the sessions, or else one that loads the extensions afresh."""
     if live := supervisor.live.get(state.run_id):
-        return live.resolver
+        return live.resources.resolver
     if caller.cwd != state.created.cwd:  # The caller's trust applies to another folder.
         caller = dataclasses.replace(caller, cwd=state.created.cwd, trusted=None)
     choices = caller.choices(state.config.choices)

@@ -148,9 +148,8 @@ class Deleter:
                 origin = await Origin.locate(git, self._supervisor.services.git_locks)
                 await deletion.remove_refs(origin, run.run_id, worktrees)
             await self._archive.remove(run)
-            self._supervisor.notify_watchers(
-                run.session_id, Change(run.run_id, Path(run.run_directory), 0, deleted=True)
-            )
+            change = Change(run.run_id, Path(run.run_directory), since=0, deleted=True)
+            self._supervisor.notify_watchers(run.session_id, change)
             log.info("run deleted", run=run.run_id)
 
 

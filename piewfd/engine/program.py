@@ -108,7 +108,8 @@ class Threw(BaseCommand, frozen=True, tag="threw"):
 
 
 ProgramResult = Returned | Threw
-ProgramCommand = Call | Cancel | Entered | Left | Phase | Log | Nulled | Annotate | ProgramResult
+MarkerCommand = Entered | Left | Phase | Log | Nulled | Annotate
+ProgramCommand = Call | Cancel | MarkerCommand | ProgramResult
 Activation = list[ProgramCommand]
 """The commands that a program emits, in order, until it has to wait."""
 

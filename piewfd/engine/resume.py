@@ -65,9 +65,8 @@ async def _wake(request: Start, run: StoredRun, caller: Caller, supervisor: Supe
     await SandboxPolicy.of(state.created, caller.env, supervisor.services.daemon_paths).require()
     for operation in list(state.unsettled.values()):
         if operation.agent.prepared and not operation.remote:
-            await context.require_resources(
-                await run.journal.unpack(operation.agent.prepared.resources), operation.path
-            )
+            resources = await run.journal.unpack(operation.agent.prepared.resources)
+            await context.require_resources(resources, operation.path)
 
     warnings = [events.RunWarned(message=warning) for warning in context.warnings if warning not in state.warnings]
     if (await supervisor.languages.spec_of(run)).policy(state.created).auto_approve:

@@ -179,7 +179,7 @@ class Supervisor:
         run_id = record.state.run_id
         await self._environments.save(run_id, catalog.env)
         if record.state.state not in INACTIVE:
-            _log_start(self.live[run_id], first_events, catalog)
+            self.live[run_id].begin(first_events, catalog)
             return await record.journal.require_durable()
         await self.wait_until_inactive(record)
         if record.state.state in ENDED:  # it was in its last step
@@ -246,9 +246,8 @@ class Supervisor:
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
             if state.conclusion:  # a retro is no reason to hold back a result
-                return await self.append_events(
-                    record, *first_events, *await end_leftovers(state), *final_events(state.conclusion, state)
-                )
+                last = [*await end_leftovers(state), *final_events(state.conclusion, state)]
+                return await self.append_events(record, *first_events, *last)
             reason = "its launcher's environment is gone, as after a reboot"
             return await self.append_events(record, *first_events, events.RunMoved(state="interrupted", reason=reason))
         if state.state == "queued":
@@ -266,7 +265,7 @@ class Supervisor:
         run = self.live[record.state.run_id] = Run(record, spec, catalog, earlier_runs, lineage, self.services)
         since = 0 if record.state.state == "queued" else record.state.seq
         self.notify_watchers(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
-        _log_start(run, first_events, catalog)
+        run.begin(first_events, catalog)
         self._tasks.start_soon(self._drive, run)
 
     async def _drive(self, run: Run) -> None:
@@ -291,9 +290,3 @@ class Supervisor:
         with suppress(OSError):
             await self._environments.delete(record.state.run_id)
         await self.archive.save_views(record)
-
-
-def _log_start(run: Run, first_events: list[Event], catalog: Catalog) -> None:
-    for event in first_events:
-        run.record.journal.append(event)
-    run.use_environment(catalog)

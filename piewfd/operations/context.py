@@ -60,8 +60,8 @@ class OperationContext(ABC):
     # Where it runs. A resume can change these, so handlers do not keep them.
 
     @property
-    @abstractmethod
-    def config(self) -> RunConfig: ...
+    def config(self) -> RunConfig:
+        return self.resolver.config
 
     @property
     @abstractmethod
@@ -72,9 +72,9 @@ class OperationContext(ABC):
     def sandbox(self) -> SandboxPolicy: ...
 
     @property
-    @abstractmethod
     def env(self) -> Mapping[str, str]:
         """The launcher's variables, or on a worker its own."""
+        return self.resolver.catalog.env
 
     @abstractmethod
     def inherited_env(self) -> Mapping[str, str]:

@@ -46,7 +46,7 @@ class Executor:
     async def execute(self, subject: str, options: dict[str, Json], context: LocalContext) -> None:
         """Carry out the context's operation, and log its outcome unless a person's answer has come first."""
         operation = context.operation
-        await context.worktrees.observe_launch_folder(operation)
+        await context.worktrees.launch_folder.observe_before(operation)
         outcome: Event
         try:
             handler = self._handlers[operation.request.kind](subject, options, context)

@@ -174,9 +174,8 @@ class Assignment:
             self._push_error = None
         except WorkflowError as error:
             if not self._push_error:
-                self._push_error = redact(
-                    f"It cannot push to the git remote ({git_error_line(error)}).", self._folders.env
-                )
+                message = f"It cannot push to the git remote ({git_error_line(error)})."
+                self._push_error = redact(message, self._folders.env)
                 self._log.error("cannot push, and will keep trying", cause=self._push_error)
         return self._push_error is None
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol.budget import Usage
-from piewf_protocol.events import Event, OperationEvent, Payload, RunConfig, RunWarned
+from piewf_protocol.events import Event, OperationEvent, Payload, RunWarned
 from piewf_protocol.governor import Delay
 from piewfd.engine import budget
 from piewfd.engine.governor.access import GovernedAccess, WaitQueue
@@ -71,16 +71,8 @@ class RemoteContext(OperationContext):
         return self._folders.process_tag(self._checkout.attempt_id)
 
     @property
-    def config(self) -> RunConfig:
-        return self._resolver.config
-
-    @property
     def resolver(self) -> AgentConfigResolver:
         return self._resolver
-
-    @property
-    def env(self) -> Mapping[str, str]:
-        return self._folders.env
 
     @property
     def sandbox(self) -> SandboxPolicy:
@@ -124,7 +116,7 @@ class RemoteContext(OperationContext):
 
     def model_access(self, routes: tuple[Route, ...]) -> ModelAccess:
         assert self._slot
-        return GovernedAccess(self, routes, self._slot, self._governor, self._wait_queue, self.operation.request.at)
+        return GovernedAccess(self, routes, self._slot, self._wait_queue, self.operation.request.at)
 
     @property
     def has_budget(self) -> bool:

@@ -5,7 +5,6 @@ import logging
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
@@ -43,22 +42,15 @@ _TICK_SECONDS = 0.25
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class Refused:
-    """Temporal's rejection of the worker's namespace or credentials."""
-
-    cause: str
-
-
-def refusal_error(address: str, refused: Refused) -> WorkflowError:
+def _refusal(address: str, cause: str) -> WorkflowError:
     return WorkflowError(
         Code.CLUSTER_UNAVAILABLE,
-        f"Temporal at {address} refuses this worker ({refused.cause.rstrip('.')}). "
+        f"Temporal at {address} refuses this worker ({cause.rstrip('.')}). "
         "Check TEMPORAL_NAMESPACE and its credentials.",
     )
 
 
-async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Refused:
+async def connect_patiently(address: str, folders: WorkerFolders) -> Client | WorkflowError:
     """Connect, retrying for as long as the server is unreachable. A rejection is final."""
     _forward_library_log()
     logged = None
@@ -69,7 +61,7 @@ async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Re
             return client
         except (Unreachable, RPCError) as cause:
             if isinstance(cause, RPCError) and cause.status in _REFUSALS:
-                return Refused(cause.message)
+                return _refusal(address, cause.message)
             if str(cause) != logged:
                 logged = str(cause)
                 log.warning(
@@ -101,7 +93,7 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
             await anyio.to_thread.run_sync(_warn_without_pi, folders)
             signalled = partial(anext, signals)
             client: object = await race(partial(connect_patiently, address, folders), signalled)
-            failure = client if isinstance(client, Refused) else None
+            failure = client if isinstance(client, WorkflowError) else None
             if isinstance(client, Client):
                 worker = Worker(
                     client,
@@ -112,10 +104,10 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
                     default_heartbeat_throttle_interval=_HEARTBEAT,
                 )
                 log.info("ready", name=folders.worker_name, address=address, queue=queue, concurrency=concurrency)
-                failure = await _run(worker, signalled)
+                failure = await _run(worker, address, signalled)
             tasks.cancel_scope.cancel()
     if failure:
-        raise refusal_error(address, failure)
+        raise failure
     log.info("stopped")
 
 
@@ -142,7 +134,7 @@ def _warn_without_pi(folders: WorkerFolders) -> None:
         log.warning("every agent that this worker takes will fail", cause=str(error))
 
 
-async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Refused | None:
+async def _run(worker: Worker, address: str, signalled: Callable[[], Awaitable[object]]) -> WorkflowError | None:
     async def shut_down() -> None:
         await signalled()
         log.info("handing work back")
@@ -153,7 +145,7 @@ async def _run(worker: Worker, signalled: Callable[[], Awaitable[object]]) -> Re
         try:
             await worker.run()
         except RuntimeError as error:
-            return Refused(str(error))
+            return _refusal(address, str(error))
         finally:
             watch.cancel_scope.cancel()
     return None

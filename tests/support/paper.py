@@ -50,6 +50,7 @@ class Paper:
 
     def __init__(self, log, choose, earlier=()):
         self.log, self.performed, self._choose = list(log), [], choose
+        self.earlier = self
         self.state, self._lineage = RunState.of(log[0]), Lineage() if earlier else None
         for event in log[1:]:
             self.state.apply(event)
@@ -76,7 +77,7 @@ class Paper:
     async def value_from(self, run_id, payload):
         return await self.unpack(payload)
 
-    async def effects_of(self, cached):
+    async def effects_of(self, cached, pack):
         return events.OperationEffects()
 
     async def cancel(self, operation):

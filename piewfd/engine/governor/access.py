@@ -28,7 +28,7 @@ class WaitQueue:
     def __init__(self, governor: Governor, report: Callable[[list[Delay]], None]) -> None:
         """`report` is called with the reasons for the waits whenever they may have changed."""
         self._report = report
-        self._governor = governor
+        self.governor = governor
         self._waits: dict[Routes, set[anyio.CancelScope]] = {}
 
     @contextmanager
@@ -38,7 +38,7 @@ class WaitQueue:
         A remote agent has no routes, and waits only for the daily cap.
         """
         accounts = [route.account for route in routes[:1]]
-        governor, is_first = self._governor, routes not in self._waits
+        governor, is_first = self.governor, routes not in self._waits
         with anyio.move_on_after(seconds) as scope:
             self._waits.setdefault(routes, set()).add(scope)
             governor.waiting.update(accounts)
@@ -59,13 +59,13 @@ class WaitQueue:
     def unblock_all(self) -> None:
         """Unblock and wake every waiting agent, since a resume may have brought another key or other fallbacks."""
         for routes in filter(None, self._waits):
-            self._governor.unblock(routes[0].account)
+            self.governor.unblock(routes[0].account)
             self._wake(routes)
 
     def _review(self) -> None:
         self._report_delays()
         for routes in filter(None, self._waits):
-            if self._governor.exceeds_max_wait(routes, waiting_since=0):
+            if self.governor.exceeds_max_wait(routes, waiting_since=0):
                 self._wake(routes)
 
     def _wake(self, routes: Routes) -> None:
@@ -73,7 +73,7 @@ class WaitQueue:
             scope.cancel()
 
     def _report_delays(self) -> None:
-        self._report(sorted(set(filter(None, map(self._governor.delay, self._waits))), key=repr))
+        self._report(sorted(set(filter(None, map(self.governor.delay, self._waits))), key=repr))
 
 
 _LINGER_SECONDS = 60  # a session stays open for a wait this short, and so keeps its extensions' state
@@ -89,7 +89,6 @@ class GovernedAccess:
         context: OperationContext,
         routes: Routes,
         slot: Slot,
-        governor: Governor,
         wait_queue: WaitQueue,
         run_started_at: int,
         on_wait: Callable[[], None] = lambda: None,
@@ -97,7 +96,7 @@ class GovernedAccess:
         self._context, self._agent, self._run_started_at = context, context.operation, run_started_at
         self._routes = routes
         self._slot = slot
-        self._governor = governor
+        self._governor = wait_queue.governor
         self._wait_queue = wait_queue
         self._on_wait = on_wait
         current = self._agent.agent.failover.model if self._agent.agent.failover else None

@@ -87,7 +87,7 @@ class LaunchContext:
         was_foreground = earlier is not None and earlier.launch_mode == "foreground"
         foreground = was_foreground if request.foreground is None else request.foreground
         mode = "foreground" if foreground else "background"
-        return msgspec.structs.replace(self.config, launch_mode=mode, auto_approve=request.auto_approve)
+        return replace(self.config, launch_mode=mode, auto_approve=request.auto_approve)
 
     async def require_resources(self, resources: bytes, path: str) -> None:
         """Refuse to continue an agent whose logged tools or extensions are no longer offered."""
@@ -113,9 +113,7 @@ async def launch_context(
     context.is_dry = is_dry
     if context.has_agents:
         with context.allowing_missing_models():
-            context.config = msgspec.structs.replace(
-                context.config, dynamic_aliases=await resolve_settings(context.resolver)
-            )
+            context.config = replace(context.config, dynamic_aliases=await resolve_settings(context.resolver))
     return context
 
 
@@ -137,9 +135,9 @@ async def read_context(caller: Caller, choices: Choices, services: Services, *, 
             trusted = False
 
     settings = await anyio.to_thread.run_sync(partial(files.load, caller.cwd, caller.env, trusted=bool(trusted)))
-    settings = msgspec.structs.replace(settings, concurrency=choices.concurrency or settings.concurrency)
+    settings = replace(settings, concurrency=choices.concurrency or settings.concurrency)
     if extra := [path for path in choices.extensions if not path.startswith("!")]:  # No selector removes these.
-        settings = msgspec.structs.replace(settings, extensions=[*settings.extensions, *extra])
+        settings = replace(settings, extensions=[*settings.extensions, *extra])
     config = RunConfig(settings, choices, trusted, choices.model, trust_is_moot=is_moot)
     context = LaunchContext(config, services.harness, catalog, has_agents=has_agents)
     if has_settings and not trusted and choices.trusted is None:
@@ -147,7 +145,7 @@ async def read_context(caller: Caller, choices: Choices, services: Services, *, 
     if has_agents:
         snapshot = await context.resolver.snapshot()
         model = choices.model or snapshot.default_model
-        context.config = msgspec.structs.replace(
+        context.config = replace(
             context.config, model=model, pi_version=snapshot.pi_version, extended=snapshot.registered.custom
         )
     return context

@@ -3,13 +3,7 @@
 from piewfd.engine.launch.context import LaunchContext
 from piewfd.engine.program import LiteralCall
 from piewfd.harnesses.options import agent_options, likely_mistakes
-from piewfd.harnesses.preparation.hooks import (
-    declared_options,
-    hooks_for,
-    is_bundled,
-    refuse_undeclared,
-    validate_options,
-)
+from piewfd.harnesses.preparation import hooks
 from piewfd.operations.agent.children import refuse_children
 from piewfd.operations.shell.handler import ShellHandler, require_fit_for_worker
 from piewfd.operations.tool import tool_named
@@ -42,16 +36,16 @@ async def _examine_agent(call: LiteralCall, context: LaunchContext) -> None:
     if not context.has_agents:  # a dry run with no Pi
         return
     registered = (await resolver.snapshot()).registered
-    refuse_undeclared(registered, call.options)
-    for warning in likely_mistakes(call.options, declared_options(registered.preparation_hooks)):
+    hooks.refuse_undeclared(registered, call.options)
+    for warning in likely_mistakes(call.options, hooks.declared_options(registered.preparation_hooks)):
         context.warn(warning, call.line)
     if call.tools:  # the literal members of a list that is partly computed; the rest may well be "!*"
         options = agent_options({**call.options, "tools": ["!*", *call.tools]})
-    hooks = hooks_for(registered, call.options)
-    bundled = [hook for hook in hooks if is_bundled(hook)]
-    for hook in hooks if call.complete else bundled:
-        await validate_options(hook, call.options)
-    configuration, is_final = await resolver.configure(call.options, options, bundled), hooks == bundled
+    applying = hooks.hooks_for(registered, call.options)
+    bundled = [hook for hook in applying if hooks.is_bundled(hook)]
+    for hook in applying if call.complete else bundled:
+        await hooks.validate_options(hook, call.options)
+    configuration, is_final = await resolver.configure(call.options, options, bundled), applying == bundled
     if "/" in (options.model or "") or (is_final and (options.model or call.complete)):
         with context.allowing_missing_models(call.line):
             await resolver.model(call.options, configuration)

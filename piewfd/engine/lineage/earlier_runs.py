@@ -1,6 +1,6 @@
 """Reads the earlier runs of a retry or a fork from disk, and copies what it reuses into its own log and files."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -65,11 +65,11 @@ class EarlierRuns:
         """Return the JSON of a value in that run's log."""
         return await blobs.fetch(self.directories[run_id], payload)
 
-    async def effects_of(self, cached: CachedResult, journal: Journal) -> OperationEffects:
+    async def effects_of(self, cached: CachedResult, pack: Callable[[object], Payload]) -> OperationEffects:
         """Copy the effects of a cached operation and its descendants, so that the retry's log stands alone."""
 
         async def copied(payload: Payload) -> Payload:
-            return journal.pack(msgspec.Raw(await self.value_from(cached.run_id, payload)))
+            return pack(msgspec.Raw(await self.value_from(cached.run_id, payload)))
 
         family = sorted([*cached.operation.descendants(), cached.operation], key=lambda each: each.last_event_at)
         effects = [each.effects for each in family]

@@ -41,7 +41,8 @@ class RunAdmission:
         self._commands = RunQueue(services.governor.commands, group)
         self._governor = services.governor
         self._wait_queue = WaitQueue(services.governor, self._log_delays)
-        self._slots: dict[str, Slot] = {}
+        self.slots: dict[str, Slot] = {}
+        """The slot of each admitted operation. A parent releases its own while it waits for a child."""
         self._answers = Condition()
         self._budgets = Condition()
         self.activity = Condition()
@@ -50,10 +51,6 @@ class RunAdmission:
         self._open_questions = len(state.questions)
         self._apply_limits()
 
-    @property
-    def _is_paused(self) -> bool:
-        return self._state.state in ("pausing", "paused")
-
     @asynccontextmanager
     async def slot(self, operation: Operation, pool: Pool, *, is_remote: bool = False) -> AsyncIterator[None]:
         """Wait for the questions before the operation and then for a slot, and hold that during the block."""
@@ -61,39 +58,20 @@ class RunAdmission:
         agents = self._remote_agents if is_remote else self._agents
         queue = agents if pool == "agents" else self._commands
         async with queue.slot(rank=operation.request.seq) as slot:
-            self._slots[operation.path] = slot
+            self.slots[operation.path] = slot
             try:
                 yield
             finally:
-                del self._slots[operation.path]
-
-    def release_slot(self, operation: Operation) -> None:
-        """Release the operation's slot while it waits for a child. Doing so twice frees no more."""
-        self._slots[operation.path].release()
-
-    async def reacquire_slot(self, operation: Operation) -> None:
-        """Wait for a slot again, at the back of the queue, if the operation has released its own."""
-        await self._slots[operation.path].take(rank=self._state.seq)
+                del self.slots[operation.path]
 
     def model_access(self, context: OperationContext, routes: Routes) -> GovernedAccess:
-        return GovernedAccess(
-            context,
-            routes,
-            self._slots[context.path],
-            self._governor,
-            self._wait_queue,
-            self._state.created.at,
-            self._update_status,
-        )
-
-    @property
-    def is_over_daily_cap(self) -> bool:
-        return self._governor.is_over_cap
+        slot = self.slots[context.path]
+        return GovernedAccess(context, routes, slot, self._wait_queue, self._state.created.at, self._update_status)
 
     async def wait_out_daily_cap(self) -> None:
-        while self.is_over_daily_cap:
+        while self._governor.is_over_cap:
             with self._wait_queue.waiting((), None):
-                await self._governor.changes.wait_for(lambda: not self.is_over_daily_cap)
+                await self._governor.changes.wait_for(lambda: not self._governor.is_over_cap)
 
     def check_budget(self, *, launch: bool) -> list[str]:
         """Raise `OverBudget`, or return the notes that an agent should have been given by now."""
@@ -140,9 +118,10 @@ class RunAdmission:
             self._journal.append(events.RunDelayed(delays=delays))
 
     def _apply_limits(self) -> None:
+        is_paused = self._state.state in ("pausing", "paused")
         for queue in (self._agents, self._remote_agents):
-            queue.allow(0 if self._is_paused else self._state.config.settings.concurrency)
-        self._commands.allow(0 if self._is_paused else _RUN_COMMANDS)
+            queue.allow(0 if is_paused else self._state.config.settings.concurrency)
+        self._commands.allow(0 if is_paused else _RUN_COMMANDS)
 
     def _held_by_question(self, operation: Operation) -> bool:
         """Tell whether an open question was asked before the operation. A branch that was answered since goes on."""

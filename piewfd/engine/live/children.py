@@ -21,7 +21,6 @@ from piewfd.harnesses.harness import AgentSession
 from piewfd.harnesses.options import agent_options
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.timeout import PausableTimeout
-from piewfd.operations.run_context import RunContext
 from piewfd.system.concurrency import unwrap_errors
 
 _DEPTH_LIMIT = 32
@@ -31,17 +30,15 @@ _CANCELLED = Failure(Code.CANCELLED, "The child was cancelled. Start another, if
 class Children:
     """The `ChildAgents` of an agent in the daemon."""
 
-    def __init__(self, parent: Operation, run: RunContext, dispatcher: Dispatcher, admission: RunAdmission) -> None:
-        self.parent, self.state, self.journal = parent, run.state, run.journal
-        self.dispatcher = dispatcher
-        self._admission = admission
+    def __init__(self, parent: Operation, dispatcher: Dispatcher, admission: RunAdmission) -> None:
+        self.parent, self.dispatcher, self.admission = parent, dispatcher, admission
 
     def check_tools(self, tools: Iterable[str]) -> None:
         pass
 
     async def resume(self) -> None:
         for child in self.parent.children:
-            if child.path in self.state.unsettled:
+            if child.path in self.dispatcher.state.unsettled:
                 await self.dispatcher.find_child(self.parent, child.path)
 
     @asynccontextmanager
@@ -53,17 +50,13 @@ class Children:
                 yield _ParentSession(session, self, waits, time_limit)
                 waits.cancel_scope.cancel()
 
-    def release_slot(self, child: Operation) -> None:
-        """Give up the parent's slot while it waits for a child."""
-        self._admission.release_slot(self.parent)
-        self.journal.append(events.AgentWaiting(path=self.parent.path, child=child.path))
-
     async def reacquire_slot(self) -> None:
-        await self._admission.reacquire_slot(self.parent)
+        """Wait for a slot again, at the back of the queue, if the parent has released its own."""
+        await self.admission.slots[self.parent.path].take(rank=self.dispatcher.state.seq)
 
     async def _pause_while_idle(self, time_limit: PausableTimeout) -> None:
         """Pause the parent's timeout while nothing in the run works, as when a child waits for a provider."""
-        state, activity = self.state, self._admission.activity
+        state, activity = self.dispatcher.state, self.admission.activity
         while True:
             await activity.wait_for(lambda: not state.is_working)
             with time_limit.paused():
@@ -82,7 +75,7 @@ class _ParentSession:
         self._session, self._children, self._waits, self._time_limit = session, children, waits, time_limit
         self.has_setup, self.send = session.has_setup, session.send
         self._dispatcher, self._parent = children.dispatcher, children.parent
-        self._state, self._journal = children.state, children.journal
+        self._state, self._journal = children.dispatcher.state, children.dispatcher.journal
         self._identities = Identities(self._parent.request)
         self._known: set[str] = set()
         """The children that the model knew of before the session was resumed."""
@@ -131,7 +124,8 @@ class _ParentSession:
                 await self._answer(request, None)
             case agents.AwaitChild():
                 if (child := await self._child_named(request.id)).path in self._state.unsettled:
-                    self._children.release_slot(child)
+                    self._children.admission.slots[self._parent.path].release()  # doing so twice frees no more
+                    self._journal.append(events.AgentWaiting(path=self._parent.path, child=child.path))
                 self._waits.start_soon(self._await, request, child)
 
     async def _start(self, prompt: str, options: dict[str, Json]) -> Operation:

@@ -17,7 +17,7 @@ from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.children import Children
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.live.runner import ProgramRunner
-from piewfd.harnesses.harness import Harness
+from piewfd.engine.services import Services
 from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
@@ -27,7 +27,6 @@ from piewfd.operations.context import Pool
 from piewfd.operations.local import LocalContext
 from piewfd.operations.process_tags import process_tag_of
 from piewfd.operations.run_context import RunContext
-from piewfd.operations.sessions import Sessions
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.system.processes import Output
@@ -44,8 +43,7 @@ class LiveResources:
     dispatcher: Dispatcher
     admission: RunAdmission
     worktrees: Worktrees
-    sessions: Sessions
-    harness: Harness
+    services: Services
     resolver: AgentConfigResolver
     """A resume replaces it."""
     attach_requests: AttachRequests = field(default_factory=AttachRequests)
@@ -65,7 +63,7 @@ class LiveContext(LocalContext):
         self.run_id, self.run_name, self.launch_folder = created.run_id, created.name, created.cwd
         self.is_dry_run, self.has_harness = created.dry_run, created.has_agents
         self.worktrees, self.attach_requests = resources.worktrees, resources.attach_requests
-        self.harness = resources.harness
+        self.harness = resources.services.harness
         self.spec, self.function_hosts, self.launch_functions = resources.spec, hosts, created.functions
         self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
 
@@ -82,10 +80,6 @@ class LiveContext(LocalContext):
     @property
     def resolver(self) -> AgentConfigResolver:
         return self._resources.resolver
-
-    @property
-    def env(self) -> Mapping[str, str]:
-        return self._run.env
 
     @property
     def sandbox(self) -> SandboxPolicy:
@@ -165,7 +159,7 @@ class LiveContext(LocalContext):
 
     @property
     def is_over_daily_cap(self) -> bool:
-        return self._resources.admission.is_over_daily_cap
+        return self._resources.services.governor.is_over_cap
 
     async def wait_out_daily_cap(self) -> None:
         await self._resources.admission.wait_out_daily_cap()
@@ -185,7 +179,7 @@ class LiveContext(LocalContext):
 
     @cached_property
     def children(self) -> Children:
-        return Children(self.operation, self._run, self._resources.dispatcher, self._resources.admission)
+        return Children(self.operation, self._resources.dispatcher, self._resources.admission)
 
     def program_runner(self) -> ProgramRunner:
         """Return a runner for a program whose calls become this operation's children."""
@@ -227,7 +221,7 @@ class LiveContext(LocalContext):
         return self._state.questions.get(self.operation.question_name or "")
 
     async def call_session_tool(self, call: CallTool) -> AnswerTool | None:
-        return await self._resources.sessions.call(self._state.created.session_id or "", call)
+        return await self._resources.services.sessions.call(self._state.created.session_id or "", call)
 
     def stage_operations(self) -> list[Operation]:
         scope = self.operation.request.scope

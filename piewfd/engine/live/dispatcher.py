@@ -9,9 +9,9 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
-from piewf_protocol.events import Event, OperationEffects, Payload
+from piewf_protocol.events import Event
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
-from piewfd.engine.lineage.lineage import CachedResult, Lineage
+from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities, Identity
 from piewfd.engine.replay.recording import log_request, log_reuse
@@ -201,7 +201,7 @@ class Dispatcher:
             request, written = child.request, await self.journal.unpack(child.request.request)
         elif cached and cached.operation.request.parent == parent.path:
             request = cached.operation.request
-            written = await self.value_from(cached.run_id, request.request)
+            written = await self.earlier_runs.value_from(cached.run_id, request.request)
         else:
             return None
         call = Call(0, request.scope, request.kind, **msgspec.json.decode(written), policy=request.policy)
@@ -214,23 +214,15 @@ class Dispatcher:
         child = self.state.operations[identity.path]
         if child.path in self.state.unsettled:
             if self.lineage and child.request.cause is None:
-                await log_reuse(self.lineage.earlier[child.path], self, self.journal, self.lineage)
+                await log_reuse(self.lineage.earlier[child.path], self.earlier_runs, self.journal, self.lineage)
             else:
                 await self.start([(call, child)])
         return child
-
-    # What earlier runs have stored
-
-    async def value_from(self, run_id: str, payload: Payload) -> bytes:
-        return await self.earlier_runs.value_from(run_id, payload)
-
-    async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        return await self.earlier_runs.effects_of(cached, self.journal)
 
     async def earlier_script(self, call: Operation) -> events.SavedScript | None:
         """Return the script that a call of `workflow()` ran in an earlier run, if it is to go on with that one."""
         if not (kept := self.lineage and self.lineage.kept_script(call.path)):
             return None
         run_id, script = kept
-        source = msgspec.Raw(await self.value_from(run_id, script.source))
+        source = msgspec.Raw(await self.earlier_runs.value_from(run_id, script.source))
         return msgspec.structs.replace(script, source=self.journal.pack(source, repeats=True))

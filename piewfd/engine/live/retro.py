@@ -1,6 +1,5 @@
 """A run's retro: one more agent, which the run asks for itself once its program has ended."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
@@ -11,10 +10,10 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import CallPolicy, OperationFailed
 from piewf_protocol.scope import RETRO
+from piewfd.engine.live.dispatcher import Execute
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities
 from piewfd.engine.replay.recording import requested
-from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.store import blobs
 from piewfd.store.journal import Journal
@@ -52,9 +51,7 @@ Stages, in order{selection}:
 _NO_BUDGET = Failure(Code.BUDGET_EXHAUSTED, "The run's budget is used up.")
 
 
-async def run_retro(
-    run: RunContext, execute: Callable[[Operation, str, dict[str, Json]], Awaitable[None]], news: Condition
-) -> None:
+async def run_retro(run: RunContext, execute: Execute, news: Condition) -> None:
     """Run the retro's agent, which fails rather than wait for more budget.
 
     It bypasses the dispatcher, which would first carry out the rollbacks that a retry still owes.
@@ -62,7 +59,7 @@ async def run_retro(
     state, journal = run.state, run.journal
     if state.retro is None:
         await journal.durable()
-        call = await anyio.to_thread.run_sync(_call, journal)
+        call = await anyio.to_thread.run_sync(_retro_call, journal)
         journal.append(requested(call, Identities().of(call), None, None, journal.pack))
     agent = state.retro
     assert agent
@@ -76,11 +73,6 @@ async def run_retro(
         journal.append(OperationFailed(path=agent.path, error=_NO_BUDGET))
     if agent.error:
         run.warn(f"The retro has its figures, but no narrative. {agent.error}")
-
-
-def _call(journal: Journal) -> Call:
-    history = (event for event, _ in Reader(journal.directory / LOG).read(journal.stored_size))
-    return _call_for(builder_of(history, partial(blobs.read, journal.directory)))
 
 
 def _record(**properties: Json) -> dict[str, Json]:
@@ -125,11 +117,13 @@ _OPTIONS = {
 }
 
 
-def _call_for(builder: DumpBuilder) -> Call:
+def _retro_call(journal: Journal) -> Call:
     """Return the agent's call. However long the run, the prompt is of a bounded size."""
+    history = (event for event, _ in Reader(journal.directory / LOG).read(journal.stored_size))
+    builder = builder_of(history, partial(blobs.read, journal.directory))
     figures, conclusion, visits = retro_stats(builder), builder.run.conclusion, builder.stages
     assert conclusion
-    shown = sorted(sorted(range(len(visits)), key=lambda index: _dullness(visits, index))[:_STAGES])
+    shown = sorted(sorted(range(len(visits)), key=lambda index: _trouble_first(visits, index))[:_STAGES])
     if conclusion.value:
         ending = {"returned": builder.values.text(conclusion.value).decode()}
     else:
@@ -142,14 +136,16 @@ def _call_for(builder: DumpBuilder) -> Call:
         goal=figures.goal[:_GOAL] or "None was given.",
         ending=_line(ending),
         stats=_line(msgspec.structs.asdict(figures.stats)),
-        selection=f" ({len(shown)} of {len(visits)}: those with trouble, and the last)" * (len(shown) < len(visits)),
+        selection=f" ({len(shown)} of {len(visits)}: those with trouble, and the last)"
+        if len(visits) > _STAGES
+        else "",
         stages="\n".join(map(_line, stages)),
     )
     return Call(0, RETRO, "agent", prompt, _OPTIONS, policy=CallPolicy(local=True, read_only=True, best_effort=True))
 
 
-def _dullness(visits: list[NodeVisit], index: int) -> tuple[bool, int]:
-    """Sort stages with trouble first, and then the latest."""
+def _trouble_first(visits: list[NodeVisit], index: int) -> tuple[bool, int]:
+    """Return a sort key that puts stages with trouble first, and then the latest."""
     return not (visits[index].failure_reason or visits[index].retries), -index
 
 

@@ -1,6 +1,6 @@
 """One live run, from its start or recovery until it is inactive. To stop it is to cancel a scope."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -11,7 +11,7 @@ import structlog
 from piewf_protocol import events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import INTERNAL_FAULT, WorkflowError
-from piewf_protocol.events import Event, Payload, RunConcluded
+from piewf_protocol.events import Event, RunConcluded
 from piewf_protocol.host import RunInfo
 from piewf_protocol.states import ENDED
 from piewfd.engine import budget
@@ -32,7 +32,6 @@ from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.operations.context import Interrupted
 from piewfd.operations.executor import Executor
 from piewfd.operations.process_tags import end_leftovers, end_unfinished_processes
@@ -43,7 +42,6 @@ from piewfd.store.layout import TRANSCRIPTS
 from piewfd.system.clock import now
 from piewfd.system.concurrency import race
 from piewfd.system.files import make_folder
-from piewfd.system.processes import Output
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.failures.rerun import with_rerun_advice
 from piewfd.views.notices.notify import NotifyTracker
@@ -81,15 +79,9 @@ class Run:
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
         self._executor = Executor(run, spec.handlers(), self._remote)
         self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
-        self._resources = LiveResources(
-            spec,
-            self._dispatcher,
-            self._admission,
-            self._worktrees,
-            services.sessions,
-            services.harness,
-            self._resolver(catalog),
-        )
+        resolver = self._resolver(catalog)
+        self.resources = LiveResources(spec, self._dispatcher, self._admission, self._worktrees, services, resolver)
+        self.outputs, self.attach_requests = self.resources.outputs, self.resources.attach_requests
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
@@ -101,26 +93,16 @@ class Run:
     def env(self) -> Mapping[str, str]:
         return self._context.env
 
-    @property
-    def resolver(self) -> AgentConfigResolver:
-        return self._resources.resolver
-
-    @property
-    def outputs(self) -> Mapping[str, Output]:
-        return self._resources.outputs
-
-    @property
-    def attach_requests(self) -> AttachRequests:
-        return self._resources.attach_requests
-
     def last_lines(self) -> dict[str, str]:
         """Return the last line that each running command has printed, by its path."""
         return {path: line for path, output in self.outputs.items() if (line := output.last_line)}
 
-    def use_environment(self, catalog: Catalog) -> None:
-        """Have what starts from now on use a resumer's environment and Pi, and the new settings."""
+    def begin(self, first_events: list[Event], catalog: Catalog) -> None:
+        """Log a start or a resume. What starts from now on uses the catalog's environment and Pi, and new settings."""
+        for event in first_events:
+            self._journal.append(event)
         self._context.env = catalog.env
-        self._resources.resolver = self._resolver(catalog)
+        self.resources.resolver = self._resolver(catalog)
         self._keep_extensions()
 
     def stop(self) -> None:
@@ -155,19 +137,18 @@ class Run:
     def _keep_extensions(self) -> None:
         """Have the hosts go on serving this run from the extensions as they were first read."""
         if self._facts:
-            self.resolver.catalog.pin_for(
-                self._facts, self._exit_stack, has_functions=bool(self._state.created.functions)
-            )
+            catalog = self.resources.resolver.catalog
+            catalog.pin_for(self._facts, self._exit_stack, has_functions=bool(self._state.created.functions))
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
-        context = LiveContext(operation, self._context, self._resources, self._function_hosts)
+        context = LiveContext(operation, self._context, self.resources, self._function_hosts)
         await self._executor.execute(subject, options, context)
 
     def _observe(self, event: Event) -> None:
         """Pass a newly logged event to everything that reacts to one."""
         if self._lineage:
             self._lineage.apply(event)
-        if isinstance(event, events.AgentRestarted) and (scope := self._resources.restart_scopes.get(event.path)):
+        if isinstance(event, events.AgentRestarted) and (scope := self.resources.restart_scopes.get(event.path)):
             scope.cancel()
         if isinstance(event, events.QuestionAsked | events.BudgetProposed | events.RunDelayed):
             self._services.notifier.review(self.record, self.notices, self.env)
@@ -200,7 +181,12 @@ class Run:
                 self._context.grace.begin()
             self._dispatcher.tasks.cancel_scope.cancel()
         await self._cancel_remote_work()
-        return _conclusion_of(result, self._state, self._journal.pack) if result else None
+        if result is None:
+            return None
+        if isinstance(result, Returned):
+            return RunConcluded(value=self._journal.pack(result.value))
+        error = with_rerun_advice(self._state, without_tool_output(result.failure), result.blamed)
+        return RunConcluded(error=error, failed_at=result.failed_at)
 
     async def _cancel_remote_work(self) -> None:
         await self._remote.cancel(self._state.unsettled.values())
@@ -220,7 +206,7 @@ class Run:
     async def _run_program(self) -> ProgramResult | None:
         try:
             await self._prepare()
-            run = partial(ProgramRunner(self._dispatcher).run, partial(self._resources.spec.open, self._state.created))
+            run = partial(ProgramRunner(self._dispatcher).run, partial(self.resources.spec.open, self._state.created))
             if timeout_ms := self._context.policy.stall_timeout_ms:
                 run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, timeout_ms))
             result = await run()
@@ -235,7 +221,7 @@ class Run:
         if self._is_recovery:
             await end_unfinished_processes(self._state)
             await anyio.to_thread.run_sync(make_folder, self.record.directory / TRANSCRIPTS)
-        await require_trust(self._state.config, self.resolver.catalog)
+        await require_trust(self._state.config, self.resources.resolver.catalog)
         if self._state.worktrees:
             await self._worktrees.restore()
         await self._load_extensions()
@@ -245,27 +231,20 @@ class Run:
         args = msgspec.Raw(await self._journal.unpack(created.args))
         self._facts = RunInfo(created.run_id, created.session_id or "", created.name, created.description, args)
         self._keep_extensions()
-        if created.has_agents and self.resolver.catalog.is_loaded:  # before another launch can read them anew
+        if created.has_agents and self.resources.resolver.catalog.is_loaded:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
-                await self._resources.resolver.project()
+                await self.resources.resolver.project()
         # A function may put the ID in its calls, which a retry must find again.
         facts = msgspec.structs.replace(self._facts, run_id=created.origin or created.run_id)
         self._function_hosts = FunctionHosts(facts)
         self._exit_stack.push_async_callback(self._function_hosts.close)
         if created.functions and not created.dry_run and not self._state.conclusion:
-            await self._function_hosts.open(self.resolver, created.functions)
+            await self._function_hosts.open(self.resources.resolver, created.functions)
 
 
 def _ends_the_run(event: Event) -> bool:
     is_stop = isinstance(event, events.RunMoved) and event.state in ENDED
     return is_stop or isinstance(event, events.RunCompleted | events.RunFailed)
-
-
-def _conclusion_of(result: ProgramResult, state: RunState, pack: Callable[[object], Payload]) -> RunConcluded:
-    if isinstance(result, Returned):
-        return RunConcluded(value=pack(result.value))
-    error = with_rerun_advice(state, without_tool_output(result.failure), result.blamed)
-    return RunConcluded(error=error, failed_at=result.failed_at)
 
 
 def final_events(conclusion: RunConcluded | None, state: RunState, now: int | None = None) -> list[Event]:

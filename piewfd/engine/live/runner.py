@@ -8,10 +8,9 @@ import anyio
 import structlog
 
 from piewf_protocol.errors import Code, Failure
-from piewf_protocol.events import OperationEffects, Payload
-from piewfd.engine.lineage.lineage import CachedResult
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.program import Program, ProgramResult, Returned, Threw, retry_on_loss
+from piewfd.engine.replay.recording import EarlierValues
 from piewfd.engine.replay.replay import Replay, TolerantReplay, Work
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
@@ -38,6 +37,7 @@ class ProgramRunner:
     def __init__(self, dispatcher: Dispatcher, parent: Operation | None = None) -> None:
         self._dispatcher, self._parent = dispatcher, parent
         self._state, self._journal = dispatcher.state, dispatcher.journal
+        self.earlier: EarlierValues = dispatcher.earlier_runs
         self.wakeup = dispatcher.child_wakeup(parent) if parent else dispatcher.wakeup
         """Notified whenever the program may be able to go on."""
         self._tolerant: TolerantReplay | None = None
@@ -77,12 +77,6 @@ class ProgramRunner:
 
     # As the replay's `CallRunner`
 
-    async def value_from(self, run_id: str, payload: Payload) -> bytes:
-        return await self._dispatcher.value_from(run_id, payload)
-
-    async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        return await self._dispatcher.effects_of(cached)
-
     async def cancel(self, operation: Operation) -> None:
         await self._dispatcher.cancel(operation)
 
@@ -102,9 +96,8 @@ class ProgramRunner:
         while not can_go_on():
             if self._parent is None and dispatcher.is_out_of_budget:
                 return False
-            with anyio.move_on_after(
-                _EVICT_AFTER_SECONDS if evict and dispatcher.only_waits_for_people else None
-            ) as idle:
+            may_evict = evict and dispatcher.only_waits_for_people
+            with anyio.move_on_after(_EVICT_AFTER_SECONDS if may_evict else None) as idle:
                 await self.wakeup.wait()
             if idle.cancelled_caught and dispatcher.only_waits_for_people:
                 raise _Evicted(can_go_on)

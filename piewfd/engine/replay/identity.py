@@ -36,29 +36,17 @@ class Identities:
     def of(self, call: Call) -> Identity:
         asked = {name: value for name, value in call.options.items() if name not in _NOT_HASHED}
         asked = orjson.loads(msgspec.json.encode(asked))  # an integer wider than 64 bits is a float, as from a script
-        turn = call.turn and self._with_previous(call.turn)
+        if turn := call.turn:
+            turn = Turn(turn.handle, turn.number, follows=self._turns.get((turn.handle, turn.number - 1)))
         conversation = [turn.handle, turn.follows] if turn else []  # so a changed turn changes all that follow it
-        digest = hashlib.sha256(
-            orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
-        ).hexdigest()
+        content = orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
+        digest = hashlib.sha256(content).hexdigest()
         named = tuple(frame for frame in call.scope[self._depth :] if not frame.is_positional)
-        path = "/".join(
-            filter(
-                None,
-                [
-                    self._prefix,
-                    scope_path(named),
-                    call.item_hash and f"~{call.item_hash}",
-                    f"{call.kind}:{digest[:10]}",
-                ],
-            )
-        )
+        item = call.item_hash and f"~{call.item_hash}"
+        path = "/".join(filter(None, [self._prefix, scope_path(named), item, f"{call.kind}:{digest[:10]}"]))
         self._equals[path] += 1
         number = self._equals[path]
         identity = Identity(path if number == 1 else f"{path}:{number}", digest, turn)
         if turn:
             self._turns[turn.handle, turn.number] = identity.path
         return identity
-
-    def _with_previous(self, turn: Turn) -> Turn:
-        return Turn(turn.handle, turn.number, self._turns.get((turn.handle, turn.number - 1)))

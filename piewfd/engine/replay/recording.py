@@ -9,19 +9,9 @@ from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationEffects, OperationRequested, Payload
 from piewf_protocol.formats import strip_escapes
+from piewfd.engine import program
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
-from piewfd.engine.program import (
-    Annotate,
-    Call,
-    Entered,
-    Fault,
-    Left,
-    Log,
-    Nulled,
-    Outcome,
-    Phase,
-    Value,
-)
+from piewfd.engine.program import Call, Fault, Outcome, Value
 from piewfd.engine.replay.identity import Identity
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
@@ -48,8 +38,8 @@ class EarlierValues(Protocol):
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes: ...
 
-    async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        """Return an earlier operation's effects, with their values copied into this run."""
+    async def effects_of(self, cached: CachedResult, pack: Callable[[object], Payload]) -> OperationEffects:
+        """Return an earlier operation's effects, with their values copied into this run by `pack`."""
 
 
 async def outcome_of(operation: Operation, log: EventLog) -> Outcome:
@@ -80,7 +70,7 @@ def log_request(
 
 async def log_reuse(cached: CachedResult, earlier: EarlierValues, log: EventLog, lineage: Lineage) -> None:
     """Log an earlier run's outcome as this run's, with what later operations need of it."""
-    operation, effects, value_from = cached.operation, await earlier.effects_of(cached), earlier.value_from
+    operation, effects, value_from = cached.operation, await earlier.effects_of(cached, log.pack), earlier.value_from
     value = operation.value and log.pack(msgspec.Raw(await value_from(cached.run_id, operation.value)))
     if operation.request.turn and (prepared := operation.agent.prepared):  # the next turn needs these
         resources = log.pack(msgspec.Raw(await value_from(cached.run_id, prepared.resources)), repeats=True)
@@ -128,25 +118,20 @@ def requested(
     )
 
 
-def marker_event(
-    command: Entered | Left | Phase | Log | Nulled | Annotate,
-    emitter: str | None,
-    relocation: Relocation,
-    log: EventLog,
-) -> Event:
+def marker_event(command: program.MarkerCommand, emitter: str | None, relocation: Relocation, log: EventLog) -> Event:
     """Return the event for a command that is no call. `emitter` is the path of the function that gave it, if any."""
     match command:
-        case Entered(scope, frame, parent):
+        case program.Entered(scope, frame, parent):
             return events.ScopeEntered(emitter=emitter, scope=scope, frame=frame, parent=parent)
-        case Left(scope, failed, frame):
+        case program.Left(scope, failed, frame):
             return events.ScopeLeft(emitter=emitter, scope=scope, frame=frame, failed=failed)
-        case Phase(name):
+        case program.Phase(name):
             return events.PhaseEntered(emitter=emitter, name=name)
-        case Log():
+        case program.Log():
             return events.Logged(emitter=emitter, message=relocation.of_fields(command, "message").message)
-        case Nulled(failure, failed_at, item):
+        case program.Nulled(failure, failed_at, item):
             return events.Nulled(emitter=emitter, error=without_tool_output(failure), failed_at=failed_at, item=item)
-        case Annotate(event):
+        case program.Annotate(event):
             tables = {name: each for name, each in msgspec.structs.asdict(event).items() if isinstance(each, dict)}
             packed = {
                 name: {key: log.pack(relocation.of_value(each.value)) for key, each in table.items()}

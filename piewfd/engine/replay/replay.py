@@ -13,25 +13,9 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from piewf_protocol.errors import Code, WorkflowError
+from piewfd.engine import program
 from piewfd.engine.lineage.lineage import Lineage
-from piewfd.engine.program import (
-    Activation,
-    Annotate,
-    Call,
-    Cancel,
-    Entered,
-    Left,
-    Log,
-    Nulled,
-    Outcome,
-    Phase,
-    Program,
-    ProgramResult,
-    Resolution,
-    Returned,
-    Threw,
-    Value,
-)
+from piewfd.engine.program import Activation, Call, Outcome, Program, ProgramResult, Resolution, Returned, Threw, Value
 from piewfd.engine.replay.identity import Identities, Identity
 from piewfd.engine.replay.recording import EarlierValues, EventLog, log_request, log_reuse, marker_event, outcome_of
 from piewfd.engine.replay.relocation import Relocation
@@ -46,8 +30,10 @@ _BATCH_BYTES = 256 * 1024
 Work = list[tuple[Call, Operation]]
 
 
-class CallRunner(EarlierValues, Protocol):
+class CallRunner(Protocol):
     """Carries out a program's calls: a live run, or the plan of a retry."""
+
+    earlier: EarlierValues
 
     async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
         """Start new calls, and wait until the program can go on. Return False if it never will."""
@@ -79,19 +65,19 @@ class Replay:
         self._reusable: list[tuple[tuple[int, int], str]] = []
         self._markers = self._delivered = 0
 
-    async def play(self, program: Program, runner: CallRunner) -> ProgramResult | None:
+    async def play(self, running: Program, runner: CallRunner) -> ProgramResult | None:
         """Run the program to its result. Return None if it waits for outcomes that will not come."""
 
         def can_go_on() -> bool:
-            return self._has_outcome() or program.has_commands()
+            return self._has_outcome() or running.has_commands()
 
-        result = await self._handle(await program.start(), runner)
+        result = await self._handle(await running.start(), runner)
         while result is None:
-            is_blocked = not can_go_on() and not await self._reuse_next(runner)
+            is_blocked = not can_go_on() and not await self._reuse_next(runner.earlier)
             if is_blocked and not await runner.carry_out(self._take_work(), can_go_on):
                 return None
             await runner.wait_out_pause()
-            result = await self._deliver(program, runner)
+            result = await self._deliver(running, runner)
         return result
 
     # Outcomes
@@ -108,7 +94,7 @@ class Replay:
             raise _diverged(f"no longer asks for {ready[0].path}")
         return (each for each in ready if each.path in self._numbers)
 
-    async def _deliver(self, program: Program, runner: CallRunner) -> ProgramResult | None:
+    async def _deliver(self, running: Program, runner: CallRunner) -> ProgramResult | None:
         resolutions, paths, size = [], [], 0
         for operation in self._next_outcomes():
             outcome = self._relocated(await outcome_of(operation, self._log))
@@ -116,7 +102,7 @@ class Replay:
             paths.append(operation.path)
             if isinstance(outcome, Value) and (size := size + len(outcome.json)) > _BATCH_BYTES:
                 break
-        taken, commands = await program.activate(resolutions)
+        taken, commands = await running.activate(resolutions)
         result = await self._handle(commands, runner)
         for path in paths[:taken]:
             self._open.pop(self._numbers.pop(path, 0), None)
@@ -128,13 +114,13 @@ class Replay:
             return Value(bytes(self._onward.of_value(msgspec.Raw(outcome.json))))
         return outcome
 
-    async def _reuse_next(self, runner: CallRunner) -> bool:
+    async def _reuse_next(self, earlier: EarlierValues) -> bool:
         """Log one outcome of an earlier run, in the order that they had there. Return False if none is left."""
         while self._lineage and self._reusable:
             operation = self._state.unsettled.get(heapq.heappop(self._reusable)[1])
             # A timer that fired at once would win any race against work that runs anew, so it runs anew too.
             if operation and not (operation.policy.background and any(it.request.cause for it in self._open.values())):
-                await log_reuse(self._lineage.earlier[operation.path], runner, self._log, self._lineage)
+                await log_reuse(self._lineage.earlier[operation.path], earlier, self._log, self._lineage)
                 return True
         return False
 
@@ -151,16 +137,16 @@ class Replay:
     async def _handle(self, commands: Activation, runner: CallRunner) -> ProgramResult | None:
         outer = self._parent.request.scope if self._parent else ()
         for count, command in enumerate(commands, 1):
-            if outer and isinstance(command, Call | Entered | Left):
+            if outer and isinstance(command, Call | program.Entered | program.Left):
                 command = replace(command, scope=outer + command.scope)
             match command:
                 case Call():
                     self._open_call(command)
-                case Cancel(number):
+                case program.Cancel(number):
                     del self._numbers[(operation := self._open.pop(number)).path]
                     if operation.path in self._state.unsettled:
                         await runner.cancel(operation)
-                case Entered() | Left() | Phase() | Log() | Nulled() | Annotate():
+                case _ if isinstance(command, program.MarkerCommand):
                     self._markers += 1
                     if self._markers > (self._parent.function if self._parent else self._state).markers:
                         emitter = self._parent.path if self._parent else None

@@ -16,7 +16,7 @@ from piewfd.engine.launch.context import Caller, LaunchContext, check_config_cha
 from piewfd.engine.launch.draft import NewRun, with_findings, with_program
 from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
 from piewfd.engine.launch.source import read_source
-from piewfd.engine.retry.family import Family
+from piewfd.engine.retry.family import ended_latest_of
 from piewfd.engine.retry.inheritance import RetryDraft, inherit
 from piewfd.engine.retry.planner import RetryPlanner
 from piewfd.engine.supervisor import Supervisor
@@ -26,15 +26,15 @@ from piewfd.workspaces.git import Git
 
 
 async def draft_retry(
-    request: Retry, family: Family, caller: Caller, supervisor: Supervisor
+    request: Retry, source: StoredRun, caller: Caller, supervisor: Supervisor
 ) -> tuple[NewRun, RetryPlanner]:
     """Draft a retry, and return it with the plan of what it reuses."""
-    latest = family.latest.state
-    retry_draft, draft = await draft_successor(request, family.source, caller, supervisor)
-    carried = Ancestry([], 0, latest.usage(), latest.budget.version)
-    created = replace(retry_draft.created, budget=latest.budget.limits, ancestry=carried)
+    latest = await ended_latest_of(source, supervisor)
+    retry_draft, draft = await draft_successor(request, source, caller, supervisor)
+    carried = Ancestry([], 0, latest.state.usage(), latest.state.budget.version)
+    created = replace(retry_draft.created, budget=latest.state.budget.limits, ancestry=carried)
     retry_draft = dataclasses.replace(retry_draft, created=created, rerun=request.rerun)
-    planner = await _best_inheritance(retry_draft, family, supervisor)
+    planner = await _best_inheritance(retry_draft, [latest, source], supervisor)
     return await with_plan(draft, planner), planner
 
 
@@ -69,10 +69,14 @@ async def _checkout(git: Git, source: RunCreated) -> Checkout | None:
 
 
 async def with_plan(draft: NewRun, planner: RetryPlanner) -> NewRun:
-    """Complete a draft with the first event that its plan has settled on."""
+    """Complete a draft with its plan's first event. Refuse it if an agent to continue had what Pi no longer offers."""
     for warning in planner.earlier_runs.unreadable:
         draft.context.warn(warning)
-    await _require_resources(planner, draft.context)
+    for operation in planner.state.unsettled.values():
+        cached = planner.lineage.to_continue(operation.request)
+        if cached and not cached.operation.remote and (prepared := cached.operation.agent.prepared):
+            resources = await planner.value_from(cached.run_id, prepared.resources)
+            await draft.context.require_resources(resources, operation.path)
     return dataclasses.replace(draft, created=planner.state.created)
 
 
@@ -121,14 +125,12 @@ async def _has_changed(path: str, source: str) -> bool:
         return False
 
 
-async def _best_inheritance(retry_draft: RetryDraft, family: Family, supervisor: Supervisor) -> RetryPlanner:
+async def _best_inheritance(retry_draft: RetryDraft, bases: list[StoredRun], supervisor: Supervisor) -> RetryPlanner:
     """Plan against both the retried run and its latest retry, and return the plan that reuses more.
 
     People retry the first run again and again, meaning either "and then this" or "no, this instead".
     """
-    is_edit = {
-        base: retry_draft.spec != await supervisor.languages.spec_of(base) for base in (family.latest, family.source)
-    }
+    is_edit = {base: retry_draft.spec != await supervisor.languages.spec_of(base) for base in bases}
     plans, refusals = [], []
     for base in sorted(is_edit, key=is_edit.__getitem__):  # of two that are worth the same, the first is taken
         try:
@@ -142,11 +144,3 @@ async def _best_inheritance(retry_draft: RetryDraft, family: Family, supervisor:
 
 def _reused_count(planner: RetryPlanner) -> int:
     return sum(not planner.lineage.earlier[path].operation.is_internal for path in planner.reused)
-
-
-async def _require_resources(planner: RetryPlanner, context: LaunchContext) -> None:
-    """Refuse a retry whose continued agents had tools or extensions that Pi no longer offers."""
-    for operation in planner.state.unsettled.values():
-        cached = planner.lineage.to_continue(operation.request)
-        if cached and not cached.operation.remote and (prepared := cached.operation.agent.prepared):
-            await context.require_resources(await planner.value_from(cached.run_id, prepared.resources), operation.path)

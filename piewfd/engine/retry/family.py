@@ -1,7 +1,5 @@
 """A family is a run and all its retries. Only one of them is live at a time. A fork starts a family of its own."""
 
-from dataclasses import dataclass
-
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
@@ -9,29 +7,20 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.views.advice import step
 
 
-@dataclass(frozen=True)
-class Family:
-    """The run that is being retried, and the latest run of its family."""
-
-    source: StoredRun
-    """The run that is retried."""
-    latest: StoredRun
-
-
 def family_lock(cwd: str) -> str:
     """Name the lock that is held while a run comes to depend on another of that folder, or one is deleted."""
     return f"runs of {cwd}"
 
 
-async def family_of(source: StoredRun, supervisor: Supervisor) -> Family:
-    """Return a run's family, or refuse if its latest retry has not ended."""
+async def ended_latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
+    """Return the latest run of `source`'s family, or refuse if that has not ended."""
     latest = await latest_of(source, supervisor)
     if (state := latest.state).state not in ENDED:
         fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
         refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
         raise WorkflowError.of(refusal.with_next_step("Go on with that one, or end it: ", step("stop", state)))
     await supervisor.wait_until_inactive(latest)
-    return Family(source, latest)
+    return latest
 
 
 async def superseding_retry(source: StoredRun, supervisor: Supervisor) -> str | None:

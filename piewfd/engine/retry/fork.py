@@ -21,7 +21,6 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.views.diff.history import worktree_histories
 from piewfd.views.points import SettledPaths, choices, find, points_in
-from piewfd.workspaces.git import Git
 
 _NUMBER = re.compile("-?[0-9]{1,18}")
 
@@ -33,8 +32,14 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, superviso
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
     retry_draft, draft = await draft_successor(request, source, caller, supervisor)
     copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], retry_draft.spec)
+    git = retry_draft.git
     for copy in copies:
-        await _require_commit(retry_draft.git, copy)
+        if not await git.has_commit(copy.tip):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "
+                f"Restore the repository, or its branch {copy.branch}.",
+            )
     if _goes_on_in_launch_folder(source.state, then):
         draft.context.warn(
             f"The launch folder is never reset: what {then.short_id} did in {then.created.cwd} after this point stays, "
@@ -82,15 +87,6 @@ def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Wor
         )
         for name, each in then.worktrees.items()
     ]
-
-
-async def _require_commit(git: Git, copy: Worktree) -> None:
-    if not await git.has_commit(copy.tip):
-        raise WorkflowError(
-            Code.WORKTREE_FAILED,
-            f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "
-            f"Restore the repository, or its branch {copy.branch}.",
-        )
 
 
 def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:

@@ -61,7 +61,9 @@ async def inherit(retry_draft: RetryDraft, base: StoredRun, supervisor: Supervis
     directory = supervisor.archive.directory_for(retry_draft.created)
     # A fork that ended before it had made a copy leaves that to its retry.
     worktrees = [each if each.checked_out else rehomed(each, retry_draft.created.run_id, directory) for each in found]
-    restorations = await _restorations(retry_draft.git, worktrees)
+    # A worktree whose branch a later retry has rolled back is restored to its logged tip.
+    moved = [each for each in worktrees if each.checked_out and await is_rolled_back(retry_draft.git, each)]
+    restorations = {each.name: Rollback(each.name, each.tip, []) for each in moved}
 
     def first_event(rollbacks: dict[str, Rollback]) -> RunCreated:
         planned = replace(ancestry, rollbacks=list((restorations | rollbacks).values()))
@@ -95,15 +97,6 @@ async def _revised(results: dict[str, CachedResult], earlier_runs: EarlierRuns) 
     return revised
 
 
-async def _restorations(git: Git, worktrees: list[Worktree]) -> dict[str, Rollback]:
-    """Return a rollback to the logged tip for each worktree whose branch a later retry has rolled back."""
-    restorations = {}
-    for worktree in worktrees:
-        if worktree.checked_out and await is_rolled_back(git, worktree):
-            restorations[worktree.name] = Rollback(worktree.name, worktree.tip, [])
-    return restorations
-
-
 async def _rollbacks(
     worktree_history: WorktreeHistory,
     ancestry: Ancestry,
@@ -127,15 +120,11 @@ def _named(wanted: list[str], earlier: dict[str, CachedResult], run_id: str) -> 
             path for path, cached in earlier.items() if path.startswith(within) or text in cached.operation.names
         }
         if not found:
-            near = get_close_matches(text[:200], _names(earlier), n=1)
+            scopes = {path[:at] for path in earlier for at, character in enumerate(path) if character == "/"}
+            names = {name for cached in earlier.values() for name in cached.operation.names}
+            near = get_close_matches(text[:200], {*earlier, *scopes, *names}, n=1)
             hint = "".join(f"Did you mean {each}? " for each in near)
             hint += f"For their paths: piewfctl retry {run_id} --plan"
             raise WorkflowError(Code.INVALID_METADATA, f"--rerun {text} names none of the run's operations. {hint}")
         named |= found
     return sorted(named | {path for path in earlier if lies_within(path, named)})
-
-
-def _names(earlier: dict[str, CachedResult]) -> set[str]:
-    """Return all that `--rerun` takes: paths, the scopes around them, and what operations are called."""
-    scopes = {path[:at] for path in earlier for at, character in enumerate(path) if character == "/"}
-    return {*earlier, *scopes, *(name for cached in earlier.values() for name in cached.operation.names)}

@@ -14,6 +14,7 @@ from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns, is_worth_continuing
 from piewfd.engine.lineage.lineage import REPLAYED, CachedResult, Lineage
 from piewfd.engine.program import Returned, Threw, retry_on_loss
+from piewfd.engine.replay.recording import EarlierValues
 from piewfd.engine.replay.replay import Replay, Work
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
@@ -31,6 +32,7 @@ class RetryPlanner:
         self.lineage = lineage
         self.result: Returned | Threw | None = None
         self.earlier_runs = earlier_runs
+        self.earlier: EarlierValues = self
         self.value_from = earlier_runs.value_from
         self._failing_again = failing_again
         self._failures: list[tuple[tuple[int, int], str]] = []
@@ -52,11 +54,9 @@ class RetryPlanner:
     async def unpack(self, payload: Payload) -> bytes:
         return msgspec.json.encode(payload.value)
 
-    async def effects_of(self, cached: CachedResult) -> OperationEffects:
-        total, spent = cached.operation.budget
-        return OperationEffects(
-            output_tokens=spent, token_limit=total
-        )  # no plan depends on the rest, which may be large
+    async def effects_of(self, cached: CachedResult, pack: Callable[[object], Payload]) -> OperationEffects:
+        total, spent = cached.operation.budget  # no plan depends on the other effects, which may be large
+        return OperationEffects(output_tokens=spent, token_limit=total)
 
     async def cancel(self, operation: Operation) -> None:
         self.append(events.OperationCancelled(path=operation.path))
@@ -163,10 +163,6 @@ def _planned(operation: Operation, reason: str, last: CachedResult | None) -> Pl
     return Planned(operation.path, operation.request.kind, operation.request.title, reason, usage)
 
 
-def _is_replayed_function(operation: Operation) -> bool:
-    return operation.request.kind == "function" and operation.request.cause in REPLAYED
-
-
 def _notes(planner: RetryPlanner) -> Iterator[str]:
     match planner.result:
         case Returned() if any(each.request.cause == "fixture" for each in planner.state.operations.values()):
@@ -177,7 +173,8 @@ def _notes(planner: RetryPlanner) -> Iterator[str]:
             yield f"The script fails with nothing run anew: {failure}"
         case None:
             yield "Each branch of the plan stops at an operation that runs anew: what follows depends on its result."
-    replayed = {each.request.title for each in planner.state.unsettled.values() if _is_replayed_function(each)}
+    requests = (each.request for each in planner.state.unsettled.values())
+    replayed = {each.title for each in requests if each.kind == "function" and each.cause in REPLAYED}
     for name in sorted(replayed):
         yield (
             f"The function {name} runs from the top, which no plan can try out. What is listed inside it is reused "

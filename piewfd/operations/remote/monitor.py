@@ -228,7 +228,8 @@ class RemoteMonitor:
             try:
                 return await call(await self._temporal())
             except Unreachable as cause:
-                if self._blocked_reason != "no_server":  # log it once, though the cause may differ on each try
+                logged = self._run.state.remote_blocks.get(self._operation.path)
+                if not logged or logged.cause != "no_server":  # log it once, though the cause may differ on each try
                     self._log_blocked(
                         "no_server",
                         f"The Temporal server at {self._address} cannot be reached ({cause}). Nothing is lost, and the "
@@ -243,11 +244,6 @@ class RemoteMonitor:
     @property
     def _address(self) -> str:
         return self._cluster.settings().address or self._dispatch.address
-
-    @property
-    def _blocked_reason(self) -> BlockedReason | None:
-        logged = self._run.state.remote_blocks.get(self._operation.path)
-        return logged.cause if logged else None
 
     def _log_blocked(self, cause: BlockedReason | None, message: str = "") -> None:
         logged, message = self._run.state.remote_blocks.get(self._operation.path), redact(message, self._run.env)

@@ -11,9 +11,9 @@ from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import ShellAborted, ShellExited, ShellStarted
 from piewfd.operations.context import OperationContext
-from piewfd.operations.shell.invocation import CommandOptions, invocation, templated_values
+from piewfd.operations.shell.invocation import CommandOptions, invoke, templated_values
 from piewfd.settings.options import seconds
-from piewfd.system.processes import Output, capture
+from piewfd.system.processes import Output
 from piewfd.system.secrets import redact_output
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut
@@ -96,8 +96,7 @@ async def _spawn(context: OperationContext, command: str, options: CommandOption
         raise WorkflowError(Code.SHELL_FAILED, "A command cannot hold a NUL character.")
     secrets = output.secrets = templated_values(context, command, options)
     try:
-        async with invocation(context, command, options) as it:
-            return await capture(it.arguments, output, cwd=context.cwd, env=it.env, limit=VALUE_LIMIT, stdin=it.stdin)
+        return await invoke(context, command, options, output)
     except OSError as error:
         named = f" ({error.filename})" if error.filename and str(error.filename) != context.cwd else ""
         advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""

@@ -1,19 +1,18 @@
 """Turns a command and its options into the arguments, variables and input of a process."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from contextlib import AsyncExitStack
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
 
 import anyio
 
-from piewf_protocol.base import Message, Queue
+from piewf_protocol.base import VALUE_LIMIT, Message, Queue
 from piewfd.operations.context import OperationContext
 from piewfd.operations.shell.variables import by_reference, filled, values_in
 from piewfd.settings.options import Milliseconds, Text
-from piewfd.system.processes import PROCESS_TAG
+from piewfd.system.processes import PROCESS_TAG, Output, capture
 from piewfd.workspaces.git import without_repository_variables
 
 _INTERPRETERS = {"sh": ["/bin/sh", "-c", "--"], "bash": ["bash", "-c", "--"], "python": ["python3", "-c"]}
@@ -46,18 +45,8 @@ class CommandOptions(ShellOptions, frozen=True):
     sandboxed: bool = True
 
 
-@dataclass(frozen=True)
-class Invocation:
-    """What a process is started with."""
-
-    arguments: list[str] = field(repr=False)
-    env: dict[str, str] = field(repr=False)
-    stdin: int
-
-
-@asynccontextmanager
-async def invocation(context: OperationContext, command: str, options: CommandOptions) -> AsyncIterator[Invocation]:
-    """Prepare a command's process, inside the run's sandbox if it has one. Its input file lasts for the block."""
+async def invoke(context: OperationContext, command: str, options: CommandOptions, output: Output) -> int | None:
+    """Run a command's process, inside the run's sandbox if it has one, and return its exit code."""
     launcher, own = context.env, options.env
     if options.templated:
         command, references = by_reference(command, launcher)
@@ -77,7 +66,7 @@ async def invocation(context: OperationContext, command: str, options: CommandOp
         arguments = [*_INTERPRETERS[options.language], command]
         if bwrap:
             arguments, env = bwrap.wrap(arguments, context.cwd, env)
-        yield Invocation(arguments, env, stdin)
+        return await capture(arguments, output, cwd=context.cwd, env=env, limit=VALUE_LIMIT, stdin=stdin)
 
 
 def environment(

@@ -7,17 +7,10 @@ from functools import partial
 
 import anyio
 
+from piewf_protocol import events
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import (
-    OperationRequested,
-    Rollback,
-    SavedFiles,
-    Worktree,
-    WorktreeCommitted,
-    WorktreeRolledBack,
-    WorktreeSaved,
-)
+from piewf_protocol.events import OperationRequested, Rollback, SavedFiles, Worktree
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.system.files import MAX_NAMED, named, printable
@@ -83,7 +76,7 @@ class Committer:
         saved = SavedFiles(snapshot.head, snapshot.commit, snapshot.status.branch, snapshot.is_busy)
         wanted = None if saved == SavedFiles(worktree.tip, worktree.tip, worktree.branch) else saved
         if wanted != worktree.saved:
-            self.run.journal.append(WorktreeSaved(name=worktree.name, saved=wanted))
+            self.run.journal.append(events.WorktreeSaved(name=worktree.name, saved=wanted))
 
     async def take_files(self, commit: str) -> None:
         """Replace the worktree's files with that commit's, keeping both histories."""
@@ -164,7 +157,7 @@ class Committer:
         files, changes = await _changes(repository.git, worktree.tip, commit)
         path, packed = author.path if author else None, journal.pack({"files": files, **changes})
         journal.append(
-            WorktreeCommitted(
+            events.WorktreeCommitted(
                 name=worktree.name,
                 path=path,
                 previous=worktree.tip,
@@ -253,7 +246,7 @@ async def _changes(git: Git, previous: str, commit: str) -> tuple[list[str], dic
         return files, {"patch": None}
 
 
-async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledBack:
+async def roll_back(workspace: Workspace, rollback: Rollback) -> events.WorktreeRolledBack:
     """Back up the files and the branch, and reset both. It can be done again after a crash."""
     worktree, publisher, repository = workspace.worktree, workspace.publisher, await without_setup(workspace.repository)
     held = (await snapshot(repository, "Keep the edits that a retry rolls back", worktree.tip)).commit
@@ -270,7 +263,7 @@ async def roll_back(workspace: Workspace, rollback: Rollback) -> WorktreeRolledB
             await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, branch.commit)
         await anyio.to_thread.run_sync(repository.sidecar.replaceable.add, branch.commit)
     blocked = await publisher.publish(rollback.commit, worktree.tip)
-    return WorktreeRolledBack(
+    return events.WorktreeRolledBack(
         name=worktree.name,
         commit=rollback.commit,
         backup=backup,

@@ -53,7 +53,7 @@ class Worktrees:
     def __init__(self, run: RunContext, locks: Locks) -> None:
         self._run, self._state = run, run.state
         self._checkouts = Checkouts(run, locks)
-        self._launch_folder = LaunchFolder(run, locks)
+        self.launch_folder = LaunchFolder(run, locks)
         self._recorded: dict[str, _Recorded] = {}
         self._tips_seen: dict[str, int] = {}
         self._about_to_start: set[str] = set()
@@ -85,7 +85,7 @@ class Worktrees:
         """Make the worktree unless it exists, and return whether it is new."""
         if name in self._state.worktrees:
             return False
-        origin, base = await self._launch_folder.start_of_worktree(options.base)
+        origin, base = await self.launch_folder.start_of_worktree(options.base)
         address = address_for(name, self._state.run_id, self._run.journal.directory)
         worktree = Worktree(
             name=name,
@@ -107,7 +107,7 @@ class Worktrees:
 
     async def _provide_dependencies(self, workspace: Workspace) -> None:
         if not workspace.worktree.provided:
-            inventory = await self._launch_folder.inventory(workspace.origin)
+            inventory = await self.launch_folder.inventory(workspace.origin)
             await provide_dependencies(self._run, workspace.repository, workspace.worktree, inventory)
 
     async def _set_up(self, context: OperationContext, workspace: Workspace) -> None:
@@ -124,9 +124,6 @@ class Worktrees:
             await repeat_setup(context, workspace.repository, worktree)
 
     # Around each operation
-
-    async def observe_launch_folder(self, operation: Operation) -> None:
-        await self._launch_folder.observe_before(operation)
 
     async def prepare(self, context: OperationContext) -> None:
         """Get the worktree ready for an operation: sound, set up, and with the latest refs."""
@@ -254,7 +251,7 @@ class Worktrees:
             committer = Committer(self._run, workspace)
             await committer.record(None)
             if follows_launch_folder and not is_new:
-                _, base = await self._launch_folder.start_of_worktree(afresh=True)
+                _, base = await self.launch_folder.start_of_worktree(afresh=True)
                 await committer.merge_launch_folder(base.commit)
             return committer.worktree.tip
 

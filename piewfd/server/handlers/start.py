@@ -16,7 +16,7 @@ from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
 from piewfd.engine.retry.draft import draft_retry
-from piewfd.engine.retry.family import family_lock, family_of, superseding_retry
+from piewfd.engine.retry.family import family_lock, superseding_retry
 from piewfd.engine.retry.fork import draft_fork
 from piewfd.engine.retry.planner import RetryPlanner, describe
 from piewfd.engine.subagent import Task, draft_subagent
@@ -137,7 +137,7 @@ async def _draft_retry(request: methods.Retry, caller: Caller, supervisor: Super
     retriable = ENDED if may_take_any else {"failed", "completed"} if source.state.nulls else {"failed"}
     if source.state.state not in retriable:
         raise state_error(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
-    return await draft_retry(request, await family_of(source, supervisor), caller, supervisor)
+    return await draft_retry(request, source, caller, supervisor)
 
 
 async def run_subagent(request: methods.RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
