@@ -9,8 +9,8 @@ from piewf_protocol.states import INACTIVE
 from piewf_protocol.terminal import Copy
 from piewf_protocol.transport import LOCAL
 from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.context import catalog_for, rediscover
 from piewfd.engine.supervisor import Supervisor
-from piewfd.engine.trust import catalog_for, rediscover
 from piewfd.harnesses.preparation.resources import AgentResources, after_setup
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState

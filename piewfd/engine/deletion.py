@@ -12,11 +12,11 @@ from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.retry.family import family_lock
+from piewfd.engine.retry.draft import family_lock
 from piewfd.engine.supervisor import Change, Supervisor
 from piewfd.model.state import RunState
 from piewfd.operations.process_tags import end_processes_of
-from piewfd.operations.remote.refs import AttemptRefs, git_error_line
+from piewfd.operations.remote.cluster import AttemptRefs, git_error_line
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.store.index import Entry
 from piewfd.system.clock import now

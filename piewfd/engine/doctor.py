@@ -106,7 +106,11 @@ class Examination:
             return report
         self._add_problems(snapshot)
         context.config = replace(context.config, model=context.config.model or snapshot.default_model)
-        await self._resolve_aliases(context)
+        try:
+            context.config = replace(context.config, dynamic_aliases=await resolve_settings(context.resolver))
+        except WorkflowError as error:
+            code = "SETTINGS_INVALID" if error.code == Code.INVALID_SETTINGS else "MODEL_INVALID"
+            self._add("error", code, error.failure.message)
         for role in snapshot.registered.roles:
             if not role.bundled:
                 await self._check_role(role.entry, context)
@@ -148,13 +152,6 @@ class Examination:
                     self._add("warning", "PI_DISCOVERY", str(problem))
         if not snapshot.models:
             self._add("warning", "MODEL_UNAVAILABLE", "Pi has no model with credentials.", hint=HOW_TO_GET_A_MODEL)
-
-    async def _resolve_aliases(self, context: LaunchContext) -> None:
-        try:
-            context.config = replace(context.config, dynamic_aliases=await resolve_settings(context.resolver))
-        except WorkflowError as error:
-            code = "SETTINGS_INVALID" if error.code == Code.INVALID_SETTINGS else "MODEL_INVALID"
-            self._add("error", code, error.failure.message)
 
     async def _check_role(self, role: RoleEntry, context: LaunchContext) -> None:
         """Validate a role as a launch would. Errors that would stop every agent are reported elsewhere."""

@@ -16,13 +16,13 @@ from piewf_protocol.events import Event
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine.archive.archive import Archive
 from piewfd.engine.archive.record import StoredRun, read_events
+from piewfd.engine.launch.context import catalog_for
 from piewfd.engine.launch.draft import NewRun
 from piewfd.engine.launch.language import Languages
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.live.run import Run, final_events
 from piewfd.engine.power_cut import rewind
 from piewfd.engine.services import Services
-from piewfd.engine.trust import catalog_for
 from piewfd.harnesses.catalog import Catalog
 from piewfd.operations.process_tags import end_leftovers, end_processes_of, end_unfinished_processes
 from piewfd.operations.remote.dispatch import RemoteDispatcher
@@ -34,8 +34,6 @@ from piewfd.system.concurrency import Locks
 from piewfd.views.notices.notify import NotifyTracker
 
 log = structlog.get_logger()
-
-FinishHook = Callable[[StoredRun, Mapping[str, str]], Awaitable[None]]
 
 
 class Change(NamedTuple):
@@ -59,7 +57,7 @@ class Supervisor:
         self.services = services
         self.live: dict[str, Run] = {}
         self.locks = Locks()
-        self.on_finish: list[FinishHook] = []
+        self.on_finish: list[Callable[[StoredRun, Mapping[str, str]], Awaitable[None]]] = []
         """Called for each run that becomes inactive, once its waiters have been told."""
         self.to_rewind: set[str] = set()
         """The runs that were active at a power cut, and could not be rewound yet, as on a full disk."""

@@ -10,7 +10,6 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Any
 
 import anyio
 
@@ -19,7 +18,7 @@ from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import AgentDeferred, AgentPaused, Event, OperationCompleted, OperationFailed
 from piewfd.operations.agent.access import Deferred
 from piewfd.operations.context import OperationContext, OverBudget
-from piewfd.operations.handler import Handler, Handlers
+from piewfd.operations.handler import Handlers
 from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.dispatch import RemoteDispatcher, queue_for
 from piewfd.operations.run_context import RunContext
@@ -49,17 +48,15 @@ class Executor:
         await context.worktrees.launch_folder.observe_before(operation)
         outcome: Event
         try:
-            handler = self._handlers[operation.request.kind](subject, options, context)
-            value = await self._value_of(handler, subject, options, context)
+            value = await self._value_of(subject, options, context)
             outcome = OperationCompleted(path=operation.path, value=context.pack(value), synced=self._syncs(context))
         except WorkflowError as error:
             outcome = await failure_event(context, error)
         if operation.outcome is None:
             context.emit(outcome)
 
-    async def _value_of(
-        self, handler: Handler[Any, Any], subject: str, options: dict[str, Json], context: LocalContext
-    ) -> Json:
+    async def _value_of(self, subject: str, options: dict[str, Json], context: LocalContext) -> Json:
+        handler = self._handlers[context.operation.request.kind](subject, options, context)
         pool = handler.pool
         if context.is_dry_run and len(self._run.state.operations) > _DRY_RUN_OPERATIONS:
             raise WorkflowError(
@@ -74,7 +71,7 @@ class Executor:
         if handler.may_run_remotely and (queue := queue_for(context.operation, options, self._run.state)):
             handler.check_remote()
             work = partial(self._remote.run, queue, subject, options, context)
-            return await with_slot(work, partial(context.remote_slot, pool), context)
+            return await with_slot(work, partial(context.slot, pool, is_remote=True), context)
         await handler.start()
         return await with_slot(partial(_recording_files, handler.run, context), partial(context.slot, pool), context)
 

@@ -20,8 +20,8 @@ class LocalContext(OperationContext):
     """Whether the launch found Pi. A dry run, or one of commands alone, can do without."""
 
     @abstractmethod
-    def remote_slot(self, pool: Pool) -> AbstractAsyncContextManager[None]:
-        """Like `slot`, for work on another machine, where this one's ceiling on agents does not apply."""
+    def slot(self, pool: Pool, *, is_remote: bool = False) -> AbstractAsyncContextManager[None]:
+        """Hold a slot during the block. This machine's ceiling on agents does not apply to work that `is_remote`."""
 
     @property
     @abstractmethod

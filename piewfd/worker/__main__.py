@@ -33,7 +33,7 @@ def _work(address: str | None, queue: str, concurrency: int | None) -> None:
         from piewfd.settings import daemon
         from piewfd.system import logs
         from piewfd.system.sleep import FreezeAwareLoop
-        from piewfd.worker.folders import claim_folders
+        from piewfd.worker.checkout import claim_folders
         from piewfd.worker.service import serve
         from piewfd.workspaces.git import without_repository_variables
     logs.configure()

@@ -1,18 +1,29 @@
-"""Creates a fresh repository for a remote attempt. It borrows objects from a mirror, so only new ones are fetched."""
+"""Manages a worker's own folders, and creates a fresh repository in them for each remote attempt.
 
-from dataclasses import dataclass
+A store may have a daemon and any number of workers, which share only daemon.toml. A repository borrows objects from a
+mirror, so only new ones are fetched.
+"""
+
+import hashlib
+import itertools
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
 
+from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.operations.remote.refs import AttemptRefs, git_error_line, with_retries
+from piewfd.operations.remote.cluster import AttemptRefs, git_error_line, with_retries
 from piewfd.operations.remote.wire import ActivityInput, TaskSpec
-from piewfd.system.files import printable
-from piewfd.system.processes import PROCESS_TAG
-from piewfd.worker.folders import WorkerFolders
+from piewfd.sandbox.confinement import DaemonPaths
+from piewfd.system.concurrency import Locks
+from piewfd.system.files import make_folder, make_runtime_folder, printable, remove_tree
+from piewfd.system.processes import PROCESS_TAG, sweep
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.creation import UserConfig, format_config, write_hook_stubs
 from piewfd.workspaces.exclusions import without_setup
@@ -23,7 +34,71 @@ from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import exclude_pathspec
 
+_WORKSPACES = "desks"  # the folder of workspaces
 _LATEST = "refs/latest"
+
+
+@dataclass
+class WorkerFolders:
+    """One worker's home and runtime folders, with its git mirrors and its attempts' workspaces."""
+
+    home: Path
+    runtime: Path
+    env: Mapping[str, str] = field(repr=False)
+    locks: Locks = field(default_factory=Locks)
+    _workspaces: set[int] = field(default_factory=set)
+
+    @property
+    def worker_name(self) -> str:
+        return f"{socket.gethostname()}/{self.home.name}/{self.runtime.name[:6]}"
+
+    @property
+    def daemon_paths(self) -> DaemonPaths:
+        """What a sandbox must hide from commands: the worker's own folders, and the socket of any daemon here."""
+        return DaemonPaths(self.home, self.runtime, locations.socket_path(self.env))
+
+    def process_tag(self, attempt_id: str) -> str:
+        """Return the tag of an attempt's processes. It differs from a daemon's, so neither ends the other's."""
+        return f"worker-{self.runtime.name}/{attempt_id}"
+
+    def mirror_path(self, url: str) -> Path:
+        return self.home / "mirrors" / hashlib.sha256(url.encode()).hexdigest()[:16]
+
+    async def sweep(self) -> None:
+        """End the processes, and remove the files, that a killed worker left in these folders."""
+        await sweep(lambda tag: tag.startswith(self.process_tag("")))
+        await anyio.to_thread.run_sync(remove_tree, self.home / _WORKSPACES)
+        async for left in anyio.Path(self.home).glob("mirrors/*/refs/*.lock"):
+            await left.unlink()
+
+    @asynccontextmanager
+    async def workspace(self) -> AsyncIterator[Path]:
+        """Provide an empty folder during the block. Paths are reused, since Pi keeps state for each."""
+        number = next(each for each in itertools.count(1) if each not in self._workspaces)
+        folder = self.home / _WORKSPACES / str(number)
+        self._workspaces.add(number)
+        try:
+            await anyio.to_thread.run_sync(make_folder, folder)
+            yield folder
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(remove_tree, folder)
+                if not await anyio.Path(folder).exists():
+                    self._workspaces.remove(number)
+
+
+@contextmanager
+def claim_folders(env: Mapping[str, str], queue: str) -> Iterator[WorkerFolders]:
+    """Lock the first of the queue's homes that no running worker has, so that a killed worker's is reused."""
+    for number in itertools.count(1):
+        home = locations.store_home(env) / "workers" / f"{queue}-{number}"
+        make_folder(home)
+        with lock.open_lock(home / "worker.lock") as file:
+            if lock.try_lock(file):
+                runtime = locations.runtime_folder({**env, "PIEWF_HOME": str(home)})
+                make_runtime_folder(runtime)
+                yield WorkerFolders(home, runtime, env)
+                return
 
 
 @dataclass(frozen=True)

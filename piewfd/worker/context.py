@@ -27,8 +27,7 @@ from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.system.clock import now
 from piewfd.system.processes import Output
 from piewfd.system.secrets import redact
-from piewfd.worker.checkout import Checkout
-from piewfd.worker.folders import WorkerFolders
+from piewfd.worker.checkout import Checkout, WorkerFolders
 
 
 def operation_of(task: TaskSpec) -> Operation:

@@ -30,7 +30,7 @@ from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, Unreachable
 from piewfd.settings import daemon
 from piewfd.system.concurrency import race
 from piewfd.worker.assignment import Assignment
-from piewfd.worker.folders import WorkerFolders
+from piewfd.worker.checkout import WorkerFolders
 
 _RETRY_SECONDS = 2
 _REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
@@ -98,7 +98,7 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
                 worker = Worker(
                     client,
                     task_queue=queue,
-                    activities=[_Activity(tasks, folders, services).perform],
+                    activities=[_activity(tasks, folders, services)],
                     max_concurrent_activities=concurrency,
                     max_heartbeat_throttle_interval=_HEARTBEAT,
                     default_heartbeat_throttle_interval=_HEARTBEAT,
@@ -151,22 +151,14 @@ async def _run(worker: Worker, address: str, signalled: Callable[[], Awaitable[o
     return None
 
 
-class _Activity:
-    """Runs an assignment, sends its heartbeats, and passes a cancellation on to it.
-
-    The assignment gets a task of its own, because no shield stops the way in which Temporal cancels this one.
-    """
-
-    def __init__(self, tasks: TaskGroup, folders: WorkerFolders, services: Services) -> None:
-        self._tasks, self._folders, self._services = tasks, folders, services
+def _activity(tasks: TaskGroup, folders: WorkerFolders, services: Services) -> Callable[[bytes], Awaitable[bytes]]:
+    """Return the activity, which runs an assignment, sends its heartbeats, and passes a cancellation on to it."""
 
     @activity.defn(name=ACTIVITY)
-    async def perform(self, activity_input: bytes) -> bytes:
+    async def perform(activity_input: bytes) -> bytes:
         attempt_id = activity.info().activity_id
-        assignment = Assignment(
-            attempt_id, msgspec.json.decode(activity_input, type=ActivityInput), self._folders, self._services
-        )
-        self._tasks.start_soon(assignment.run)
+        assignment = Assignment(attempt_id, msgspec.json.decode(activity_input, type=ActivityInput), folders, services)
+        tasks.start_soon(assignment.run)  # in a task of its own, as no shield stops Temporal's cancellation of this one
         while not assignment.done.is_set():
             activity.heartbeat(msgspec.json.encode(assignment.heartbeat()))
             try:
@@ -175,3 +167,5 @@ class _Activity:
             except asyncio.CancelledError:
                 assignment.cancel()
         return msgspec.json.encode(assignment.result)
+
+    return perform

@@ -11,7 +11,7 @@ from piewf_protocol import events
 from piewf_protocol.agents import Refused
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Delay, RefusalCause, Trouble
-from piewfd.engine.governor import refusals
+from piewfd.engine.governor.circuit import read_refusal
 from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.scheduler import Slot
 from piewfd.operations.agent.access import Deferred, Route
@@ -142,7 +142,7 @@ class GovernedAccess:
     async def refused(self, report: Refused, *, paid: bool) -> bool:
         """Log a failed request and report it to the governor. Return whether waiting can cure it."""
         governor, account = self._governor, self.route.account
-        refusal = refusals.read(replace(report, message=redact(report.message, self._context.env)), now())
+        refusal = read_refusal(replace(report, message=redact(report.message, self._context.env)), now())
         cause, message = refusal.cause, refusal.detail[:_MESSAGE_LENGTH]
         self._context.emit(events.AgentRefused(path=self._agent.path, cause=cause, message=message, paid=paid))
         if report.status is not None:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 
 from piewf_protocol.governor import Account, Delay, ProviderState, Trouble
 from piewfd.engine.governor import circuit as policy
-from piewfd.engine.governor.circuit import Circuit
+from piewfd.engine.governor.circuit import Circuit, Refusal
 from piewfd.engine.governor.daily_spend import DailySpend
-from piewfd.engine.governor.refusals import Refusal
 from piewfd.engine.governor.scheduler import Scheduler
 from piewfd.model.state import RunState
 from piewfd.operations.agent.access import Route

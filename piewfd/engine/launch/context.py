@@ -1,7 +1,10 @@
-"""Who launches a run, and what it will work under: the project's trust, the settings and the default model."""
+"""Who launches a run, and what it will work under: the project's trust, the settings and the default model.
+
+A recovered run is trusted only if it was before, and its project still is.
+"""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +15,8 @@ from msgspec.structs import replace
 from piewf_protocol.catalog import AliasEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, RunConfig
-from piewf_protocol.host import Done, ResolveSettings
+from piewf_protocol.host import Discovered, Done, ResolveSettings
+from piewf_protocol.locations import Environment
 from piewf_protocol.methods import Start
 from piewf_protocol.settings import SessionTools, Settings
 from piewfd.engine.services import Services
@@ -20,6 +24,8 @@ from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.harness import Harness
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
+from piewfd.model.state import RunState
+from piewfd.operations.context import Interrupted
 from piewfd.settings import files, models
 from piewfd.system.secrets import redact
 
@@ -194,3 +200,21 @@ def check_config_changes(earlier: RunConfig, context: LaunchContext) -> None:
             "The model aliases have changed. An agent that had already started keeps its model, "
             "unless a retry names it with --rerun."
         )
+
+
+def catalog_for(run: RunState, harness: Harness, env: Environment) -> Catalog:
+    """Return a fresh catalog for a stored run, with no more trust than the run had."""
+    choices = run.config.choices
+    return harness.catalog(run.created.cwd, env, choices.trusted if run.config.trusted else False, choices.extensions)
+
+
+async def rediscover(config: RunConfig, catalog: Catalog) -> Discovered | None:
+    """Ask again whether the project is trusted. Return None unless the run relies on the harness's earlier answer."""
+    return await catalog.discover() if config.relies_on_trust and config.choices.trusted is None else None
+
+
+async def require_trust(config: RunConfig, catalog: Catalog) -> None:
+    """Interrupt a run whose project is no longer trusted."""
+    with suppress(WorkflowError):  # The first operation that needs the harness reports its failure.
+        if (found := await rediscover(config, catalog)) and not found.trusted:
+            raise Interrupted("its project is not trusted any more, unless you resume it with `--approve`")

@@ -28,10 +28,11 @@ _NAME_LIMIT = 200
 
 @dataclass(frozen=True)
 class NewRun:
-    """A run that is ready to be stored: its first event, that event's large values, and its launch's context."""
+    """A run that is ready to be stored: its first event, that event's large values, its program and its context."""
 
     created: RunCreated
     blobs: dict[str, bytes]
+    spec: ProgramSpec
     context: LaunchContext
 
 
@@ -92,8 +93,7 @@ async def draft_launch(
         retro=request.retro,
     )
     spec = dataclasses.replace(validated.spec, args=args)
-    _, new_run = await with_program(with_findings(created, validated), spec, context, daemon_paths)
-    return new_run
+    return await with_program(with_findings(created, validated), spec, context, daemon_paths)
 
 
 def with_findings(created: RunCreated, validated: ValidatedLaunch) -> RunCreated:
@@ -110,11 +110,9 @@ def with_findings(created: RunCreated, validated: ValidatedLaunch) -> RunCreated
     )
 
 
-async def with_program(
-    created: RunCreated, spec: ProgramSpec, context: LaunchContext, daemon_paths: DaemonPaths
-) -> tuple[ProgramSpec, NewRun]:
-    """Put a program and its policy in a first event, and return it as it will run. A missing sandbox is refused."""
-    sandbox, blobs = SandboxPolicy.of(created, context.catalog.env, daemon_paths), dict[str, bytes]()
+async def with_program(created: RunCreated, spec: ProgramSpec, context: LaunchContext, paths: DaemonPaths) -> NewRun:
+    """Put a program and its policy in a first event. A missing sandbox is refused."""
+    sandbox, blobs = SandboxPolicy.of(created, context.catalog.env, paths), dict[str, bytes]()
     await sandbox.require()
     spec, created = await spec.configure(created, sandbox)
     policy, compiled = spec.policy(created), spec.compiled_form()
@@ -127,7 +125,7 @@ async def with_program(
         args=pack(spec.args, blobs),
         compiled=None if compiled is None else pack(msgspec.json.encode(compiled), blobs),
     )
-    return spec, NewRun(created, blobs, context)
+    return NewRun(created, blobs, spec, context)
 
 
 def _sandbox_for(submission: Submission, provider: str | None, network: bool) -> Sandbox:

@@ -151,7 +151,6 @@ class Languages:
         return [each for language in self.by_name.values() for each in await language.saved_workflows(context)]
 
     async def spec_of(self, run: StoredRun) -> ProgramSpec:
-        """Load a stored run's program."""
         created, journal = run.state.created, run.journal
         source, args = await journal.read(created.source, str), await journal.unpack(created.args)
         compiled = await journal.unpack(created.compiled) if created.compiled else None

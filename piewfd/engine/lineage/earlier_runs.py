@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import anyio
@@ -52,14 +53,7 @@ class EarlierRuns:
 
     async def lineage(self, own: Iterable[Event]) -> Lineage:
         """Fold the earlier events, and then the present run's `own`, into a `Lineage`."""
-
-        def fold() -> Lineage:
-            lineage = Lineage()
-            for event in (*self.history, *own):
-                lineage.apply(event)
-            return lineage
-
-        return await anyio.to_thread.run_sync(fold)
+        return await anyio.to_thread.run_sync(Lineage, chain(self.history, own))
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes:
         """Return the JSON of a value in that run's log."""

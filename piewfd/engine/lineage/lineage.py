@@ -22,6 +22,7 @@ reuses a failure whose policy is `superseded_failures`, if a later call of that 
 """
 
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from piewf_protocol import events
@@ -93,10 +94,12 @@ class Lineage:
     _current: _RunFold
     _search: PredecessorSearch
 
-    def __init__(self) -> None:
+    def __init__(self, history: Iterable[Event] = ()) -> None:
         self.earlier: dict[str, CachedResult] = {}
         """The results of the runs before the present one, by path."""
         self._runs = 0
+        for event in history:
+            self.apply(event)
 
     # Decisions
 
@@ -180,7 +183,6 @@ class Lineage:
         return None if cached.operation.value else "unfinished"
 
     def _status_of_path(self, path: str) -> Status:
-        """Return the status of one predecessor in the present run."""
         if (operation := self._current.state.operations.get(path)) is None:
             return Status.MISSING if self.earlier[path].operation.value else Status.SATISFIED
         is_rerunning = operation.request.cause == "failed" and not operation.outcome

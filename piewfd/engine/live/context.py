@@ -9,14 +9,13 @@ from itertools import takewhile
 import anyio
 
 from piewf_protocol.agents import InWorktree
-from piewf_protocol.events import Event, Payload, QuestionAsked, RunConfig, SavedScript, Worktree
+from piewf_protocol.events import Event, Payload, QuestionAsked, SavedScript, Worktree
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.children import Children
-from piewfd.engine.live.dispatcher import Dispatcher
-from piewfd.engine.live.runner import ProgramRunner
+from piewfd.engine.live.dispatcher import Dispatcher, ProgramRunner
 from piewfd.engine.services import Services
 from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
@@ -72,10 +71,6 @@ class LiveContext(LocalContext):
     @property
     def process_tag(self) -> str:
         return process_tag_of(self._state, self.operation)
-
-    @property
-    def config(self) -> RunConfig:
-        return self._state.config
 
     @property
     def resolver(self) -> AgentConfigResolver:
@@ -138,11 +133,8 @@ class LiveContext(LocalContext):
 
     # Limits and cancellation
 
-    def slot(self, pool: Pool) -> AbstractAsyncContextManager[None]:
-        return self._resources.admission.slot(self.operation, pool)
-
-    def remote_slot(self, pool: Pool) -> AbstractAsyncContextManager[None]:
-        return self._resources.admission.slot(self.operation, pool, is_remote=True)
+    def slot(self, pool: Pool, *, is_remote: bool = False) -> AbstractAsyncContextManager[None]:
+        return self._resources.admission.slot(self.operation, pool, is_remote=is_remote)
 
     def model_access(self, routes: tuple[Route, ...]) -> ModelAccess:
         return self._resources.admission.model_access(self, routes)

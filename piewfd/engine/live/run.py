@@ -16,17 +16,16 @@ from piewf_protocol.host import RunInfo
 from piewf_protocol.states import ENDED
 from piewfd.engine import budget
 from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.launch.context import require_trust
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.context import LiveContext, LiveResources
-from piewfd.engine.live.dispatcher import Dispatcher
+from piewfd.engine.live.dispatcher import Dispatcher, ProgramRunner, fail_on_stall
 from piewfd.engine.live.retro import run_retro
-from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
 from piewfd.engine.program import ProgramResult, Returned, Threw
 from piewfd.engine.services import Services
-from piewfd.engine.trust import require_trust
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver

@@ -12,8 +12,7 @@ from piewf_protocol.formats import strip_escapes
 from piewfd.engine import program
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.program import Call, Fault, Outcome, Value
-from piewfd.engine.replay.identity import Identity
-from piewfd.engine.replay.relocation import Relocation
+from piewfd.engine.replay.identity import Identity, Relocation
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import without_tool_output
@@ -49,23 +48,21 @@ async def outcome_of(operation: Operation, log: EventLog) -> Outcome:
     return Value(await log.unpack(operation.value))
 
 
-def log_request(
-    call: Call,
-    identity: Identity,
-    state: RunState,
-    log: EventLog,
-    lineage: Lineage | None,
-    parent: str | None = None,
-) -> None:
-    """Log a new call and, in a retry, why it cannot be reused."""
+def operation_for(
+    call: Call, identity: Identity, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation | None
+) -> Operation:
+    """Return a call's operation. If the call is new, log it first and, in a retry, why it cannot be reused."""
+    if identity.path in state.operations:
+        return state.operations[identity.path]
     if len(state.operations) >= _MAX_OPERATIONS:
         raise WorkflowError(
             Code.RPC_LIMIT_EXCEEDED,
             f"A run is limited to {_MAX_OPERATIONS:,} operations. Look for a loop that never ends, or share the work "
             "among several runs.",
         )
-    request = requested(call, identity, parent, state.phase, log.pack)
+    request = requested(call, identity, parent.path if parent else None, state.phase, log.pack)
     log.append(msgspec.structs.replace(request, cause=lineage.cause_to_run(request)) if lineage else request)
+    return state.operations[identity.path]
 
 
 async def log_reuse(cached: CachedResult, earlier: EarlierValues, log: EventLog, lineage: Lineage) -> None:

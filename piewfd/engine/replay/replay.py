@@ -16,9 +16,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.engine import program
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import Activation, Call, Outcome, Program, ProgramResult, Resolution, Returned, Threw, Value
-from piewfd.engine.replay.identity import Identities, Identity
-from piewfd.engine.replay.recording import EarlierValues, EventLog, log_request, log_reuse, marker_event, outcome_of
-from piewfd.engine.replay.relocation import Relocation
+from piewfd.engine.replay.identity import Identities, Identity, Relocation
+from piewfd.engine.replay.recording import EarlierValues, EventLog, log_reuse, marker_event, operation_for, outcome_of
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 
@@ -56,7 +55,7 @@ class Replay:
         self._onward, self._back = Relocation.onward(state.created.borrowed), Relocation.back(state.created.borrowed)
         self._settled = parent.settled_children if parent else state.settled
         logged = parent.children if parent else [each for each in state.operations.values() if not each.request.parent]
-        self._unmatched = {each.path: each for each in reversed(logged)}
+        self.unmatched = {each.path: each for each in reversed(logged)}
         """The logged operations that the program has yet to ask for again, the next one last."""
         self._numbers = {each.path: number for number, each in enumerate(logged, 1)}
         """The call number of each operation whose outcome is still to be delivered."""
@@ -90,7 +89,7 @@ class Replay:
     def _next_outcomes(self) -> Iterable[Operation]:
         """List the operations to deliver next. On replay that includes calls which the program is about to make."""
         ready = self._settled[self._delivered : self._delivered + YIELD_EVERY] if self._has_outcome() else []
-        if ready and ready[0].path in self._unmatched:
+        if ready and ready[0].path in self.unmatched:
             raise _diverged(f"no longer asks for {ready[0].path}")
         return (each for each in ready if each.path in self._numbers)
 
@@ -169,10 +168,8 @@ class Replay:
     def _open_call(self, call: Call) -> None:
         identity = self._match(self._back.of_call(call) if self._parent else call)
         call = self._onward.of_call(call)
-        if identity.path not in self._state.operations:
-            parent = self._parent.path if self._parent else None
-            log_request(call, identity, self._state, self._log, self._lineage, parent)
-        operation = self._open[call.number] = self._state.operations[identity.path]
+        operation = operation_for(call, identity, self._state, self._log, self._lineage, self._parent)
+        self._open[call.number] = operation
         self._numbers[operation.path] = call.number
         if operation.outcome is None:
             self._unstarted.append((call, operation))
@@ -182,15 +179,15 @@ class Replay:
     def _match(self, call: Call) -> Identity:
         """Return the call's identity, which must be the next one in the log, if that goes so far."""
         identity = self._identities.of(call)
-        if self._unmatched:
-            logged = self._unmatched.popitem()[1].request
+        if self.unmatched:
+            logged = self.unmatched.popitem()[1].request
             if (logged.path, logged.digest) != (identity.path, identity.digest):
                 raise _diverged(f"asks for {identity.path} where it asked for {logged.path}")
         return identity
 
     def _check_complete(self) -> None:
-        if self._unmatched:
-            raise _diverged(f"no longer asks for {next(reversed(self._unmatched))}")
+        if self.unmatched:
+            raise _diverged(f"no longer asks for {next(reversed(self.unmatched))}")
 
 
 class TolerantReplay(Replay):
@@ -203,23 +200,18 @@ class TolerantReplay(Replay):
         super().__init__(state, log, lineage, parent)
         earlier = lineage.to_continue(parent.request) if lineage else None
         paid_for = [each for each in earlier.operation.children if each.value] if earlier else []
-        self._unmatched = {each.path: each for each in [*paid_for, *parent.children] if each.state != "cancelled"}
+        self.unmatched = {each.path: each for each in [*paid_for, *parent.children] if each.state != "cancelled"}
         self._numbers.clear()
         self._ready: list[tuple[tuple[int, int], str]] = []
         """A heap of the open calls that have an outcome, in the order of delivery."""
         self._noticed = len(self._settled)
         self.has_new_calls = False
 
-    @property
-    def unmatched(self) -> Iterable[str]:
-        """The paths of the logged calls that the program has not made again."""
-        return self._unmatched.keys()
-
     def _match(self, call: Call) -> Identity:
         identity = self._identities.of(call)
         while (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled":
             identity = self._identities.of(call)
-        if self._unmatched.pop(identity.path, None) is None:
+        if self.unmatched.pop(identity.path, None) is None:
             self.has_new_calls = True
         if logged and logged.outcome:
             self._note_ready(logged)

@@ -1,28 +1,39 @@
-"""Builds the first event of a run's retry. Nothing is stored here, so a plan is free."""
+"""Builds the first event of a retry or a fork. Nothing is stored here, so a plan is free.
+
+A fork is a retry of a run's log up to some point, with worktrees of its own. A family is a run and all its retries, of
+which only one is live at a time. A fork starts a family of its own.
+"""
 
 import dataclasses
+import re
 import uuid
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
-from piewf_protocol import __version__
+from piewf_protocol import __version__, events
 from piewf_protocol.budget import Usage
-from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import FORMAT, Ancestry, Checkout, RunCreated
+from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.events import FORMAT, Ancestry, Checkout, Event, ForkPoint, RunCreated, Worktree
 from piewf_protocol.methods import Fork, Retry
+from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.context import Caller, LaunchContext, check_config_changes, launch_context
 from piewfd.engine.launch.draft import NewRun, with_findings, with_program
 from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
-from piewfd.engine.launch.source import read_source
-from piewfd.engine.retry.family import ended_latest_of
-from piewfd.engine.retry.inheritance import RetryDraft, inherit
-from piewfd.engine.retry.planner import RetryPlanner
+from piewfd.engine.launch.preflight import read_source
+from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.engine.retry.planner import RetryDraft, RetryPlanner, inherit
 from piewfd.engine.supervisor import Supervisor
+from piewfd.model.state import RunState
 from piewfd.system.files import normalize_text
-from piewfd.views.advice import ignored_edit_warning
+from piewfd.views.advice import ignored_edit_warning, step
+from piewfd.views.diff.history import worktree_histories
+from piewfd.views.points import SettledPaths, choices, find, points_in
 from piewfd.workspaces.git import Git
+
+_NUMBER = re.compile("-?[0-9]{1,18}")
 
 
 async def draft_retry(
@@ -30,45 +41,41 @@ async def draft_retry(
 ) -> tuple[NewRun, RetryPlanner]:
     """Draft a retry, and return it with the plan of what it reuses."""
     latest = await ended_latest_of(source, supervisor)
-    retry_draft, draft = await draft_successor(request, source, caller, supervisor)
+    draft = await _draft_successor(request, source, caller, supervisor)
     carried = Ancestry([], 0, latest.state.usage(), latest.state.budget.version)
-    created = replace(retry_draft.created, budget=latest.state.budget.limits, ancestry=carried)
-    retry_draft = dataclasses.replace(retry_draft, created=created, rerun=request.rerun)
+    created = replace(draft.created, budget=latest.state.budget.limits, ancestry=carried)
+    retry_draft = RetryDraft(created, draft.spec, Git(created.cwd, caller.env), request.rerun)
     planner = await _best_inheritance(retry_draft, [latest, source], supervisor)
-    return await with_plan(draft, planner), planner
+    return await _with_plan(draft, planner), planner
 
 
-async def draft_successor(
-    request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor
-) -> tuple[RetryDraft, NewRun]:
+async def _draft_successor(request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
     """Draft a run like `source`, with its edit if there is one. It has inherited nothing yet."""
     state = source.state
     spec, revised, context = await _revise(request, source, caller, supervisor)
-    git = Git(state.created.cwd, caller.env)
     created = replace(
         revised,
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
         origin=state.created.origin or state.run_id,
-        checkout=await _checkout(git, state.created),
+        checkout=await _checkout(state.created, caller),
         config=context.config_for_start(request, state.config),
         budget=state.budget.limits,
         parent_run_id=state.run_id,
         ancestry=Ancestry([], 0, Usage(), 1),
         idempotency_key=request.idempotency_key,
     )
-    spec, new_run = await with_program(created, spec, context, supervisor.services.daemon_paths)
-    return RetryDraft(new_run.created, spec, [], git), new_run
+    return await with_program(created, spec, context, supervisor.services.daemon_paths)
 
 
-async def _checkout(git: Git, source: RunCreated) -> Checkout | None:
+async def _checkout(source: RunCreated, caller: Caller) -> Checkout | None:
     """Return the repository as it is now. One that has appeared around a confined run may be of its making."""
-    now, before = await git.checkout(), source.checkout
+    now, before = await Git(source.cwd, caller.env).checkout(), source.checkout
     return now if source.sandbox.provider == "local" or (now and before and now.root == before.root) else before
 
 
-async def with_plan(draft: NewRun, planner: RetryPlanner) -> NewRun:
+async def _with_plan(draft: NewRun, planner: RetryPlanner) -> NewRun:
     """Complete a draft with its plan's first event. Refuse it if an agent to continue had what Pi no longer offers."""
     for warning in planner.earlier_runs.unreadable:
         draft.context.warn(warning)
@@ -144,3 +151,119 @@ async def _best_inheritance(retry_draft: RetryDraft, bases: list[StoredRun], sup
 
 def _reused_count(planner: RetryPlanner) -> int:
     return sum(not planner.lineage.earlier[path].operation.is_internal for path in planner.reused)
+
+
+async def draft_fork(request: Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
+    """Draft a fork of `source` at the point that the request names."""
+    before, log = (await EarlierRuns.before(source, supervisor.archive)).history, await source.events()
+    cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
+    then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
+    draft = await _draft_successor(request, source, caller, supervisor)
+    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], draft.spec)
+    git = Git(draft.created.cwd, caller.env)
+    for copy in copies:
+        if not await git.has_commit(copy.tip):
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "
+                f"Restore the repository, or its branch {copy.branch}.",
+            )
+    if _goes_on_in_launch_folder(source.state, then):
+        draft.context.warn(
+            f"The launch folder is never reset: what {then.short_id} did in {then.created.cwd} after this point stays, "
+            "and the fork works in the same place."
+        )
+    retry_draft = RetryDraft(draft.created, draft.spec, git, cut=cut, copies=copies)
+    return await _with_plan(draft, await inherit(retry_draft, source, supervisor))
+
+
+def _cut_at(at: str, run_id: str, log: list[Event]) -> ForkPoint:
+    """Find the point that `at` names: an event's number, or the end of a stage or an operation."""
+    points, numbers = points_in(log), f"an event's number, from 1 to {len(log)}"
+    if not _NUMBER.fullmatch(at):
+        point = find(points, at, ended=True, otherwise=numbers)
+        if point.fan_out:  # its siblings' progress at that moment was only chance
+            point = find(points, point.fan_out.title, ended=True, otherwise=numbers)
+        assert point.end
+        return ForkPoint(run_id, point.end, point.title)
+    if not 1 <= int(at) <= len(log):
+        advice = choices([point for point in points if point.end], numbers)
+        raise WorkflowError(Code.INVALID_METADATA, f"The run has no event {at}. {advice}")
+    return ForkPoint(run_id, int(at))
+
+
+def _folded(log: list[Event]) -> RunState:
+    assert isinstance(log[0], events.RunCreated)
+    state = RunState.of(log[0])
+    for event in log[1:]:
+        state.apply(event)
+    return state
+
+
+def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
+    """Plan the fork's worktrees. A retry's tips may hold work that it had yet to reuse, so history gives theirs."""
+    accounts, settled = worktree_histories(history), SettledPaths(then)
+    policy = spec.policy(then.created)
+    steps = {policy.prepared_worktree: list(policy.prepare_steps)} if then.stage_starts else {}
+    return [
+        replace(
+            each,
+            tip=accounts[name].tip_after(settled),
+            checked_out=False,
+            ready=False,
+            preparation=steps.get(name, each.preparation),
+        )
+        for name, each in then.worktrees.items()
+    ]
+
+
+def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
+    """Tell whether the source did work in the launch folder after the cut, which a fork cannot undo."""
+    settled = SettledPaths(then)
+    return not source.created.dry_run and any(
+        each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled
+        for path, each in source.operations.items()
+        if each is not source.retro and not each.remote
+    )
+
+
+def family_lock(cwd: str) -> str:
+    """Name the lock that is held while a run comes to depend on another of that folder, or one is deleted."""
+    return f"runs of {cwd}"
+
+
+async def ended_latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
+    """Return the latest run of `source`'s family, or refuse if that has not ended."""
+    latest = await latest_of(source, supervisor)
+    if (state := latest.state).state not in ENDED:
+        fact = f"The run already has a retry, {state.short_id}, which is {state.state}. "
+        refusal = Failure(Code.RESUME_INCOMPATIBLE.value, fact)
+        raise WorkflowError.of(refusal.with_next_step("Go on with that one, or end it: ", step("stop", state)))
+    await supervisor.wait_until_inactive(latest)
+    return latest
+
+
+async def superseding_retry(source: StoredRun, supervisor: Supervisor) -> str | None:
+    """Return the short ID of the later retry that now has a completed run's branches, and may have reset them."""
+    if source.state.state != "completed" or not source.state.worktrees:
+        return None
+    latest = await latest_of(source, supervisor)
+    return None if latest is source else latest.state.short_id
+
+
+async def latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
+    """Return the newest readable run of `source`'s family, preferring one that has not ended."""
+    ancestry = source.state.created.ancestry
+    first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
+    retries = [
+        entry.summary for entry in await supervisor.archive.index.dependents_of(first) if entry.retry_of == first
+    ]
+    for retry in sorted(retries, key=lambda run: (run.state in ENDED, -run.created_at)):
+        if retry.run_id == source.state.run_id:
+            break
+        try:
+            return await supervisor.open(retry.run_id)
+        except WorkflowError as error:
+            if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                raise
+    return source

@@ -22,8 +22,7 @@ from piewfd.operations.agent.handler import AgentHandler
 from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler, Handlers
 from piewfd.operations.local import LocalContext
-from piewfd.operations.shell.command import run_unlogged
-from piewfd.operations.shell.handler import ShellHandler, ShellRequest, command_options
+from piewfd.operations.shell.handler import ShellHandler, ShellRequest, command_options, run_unlogged
 from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.settings.options import read_options
 

@@ -3,27 +3,38 @@
 Temporal says whether a worker is still running it. The worker's results are read from git, since Temporal may forget
 them. Cancelling the monitor only stops it from polling. The worker is cancelled only by `abandon`, by a person's
 restart, or by the run's limits.
+
+The worker's events and transcripts are copied into the run's log and files. Receiving anything twice changes nothing.
+An event that cannot be folded would damage the whole run, so each is validated first.
 """
 
-from collections.abc import Awaitable, Callable
+import os
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import anyio
+import msgspec
+from msgspec.structs import asdict, replace
 
 from piewf_protocol import events
 from piewf_protocol.commands import option
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import BlockedReason, OperationCompleted, OperationFailed
+from piewf_protocol.events import BlockedReason, OperationCompleted, OperationFailed, Payload, Relayed
+from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.model.operation import Operation
 from piewfd.operations.context import OverBudget
 from piewfd.operations.local import LocalContext
-from piewfd.operations.remote.cluster import Cluster
-from piewfd.operations.remote.refs import AttemptRefs, git_error_line, with_retries
-from piewfd.operations.remote.relay import relay_batches, relay_heartbeat
-from piewfd.operations.remote.wire import ActivityInput, ActivityStatus, ProgressBatch, ProtocolError, Unreachable
+from piewfd.operations.remote import wire
+from piewfd.operations.remote.cluster import AttemptRefs, Cluster, git_error_line, with_retries
+from piewfd.operations.remote.wire import ActivityStatus, ProgressBatch, ProtocolError, Unreachable
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
+from piewfd.store.layout import TRANSCRIPTS
+from piewfd.system.files import open_private
+from piewfd.system.processes import Output
 from piewfd.system.secrets import redact
 
 if TYPE_CHECKING:
@@ -113,8 +124,13 @@ class RemoteMonitor:
         return self._batch is None
 
     async def _start(self, env: dict[str, str]) -> None:
-        await self._push_task()
-        activity_input = ActivityInput(await self._refs.url(), self._refs.run_id, self._dispatch.commit, env)
+        try:
+            await with_retries(lambda: self._refs.push(self._dispatch.id, self._dispatch.commit))
+        except WorkflowError as error:  # nothing is paid for yet, so a remote that stays unreachable is a failure
+            message = f"The files cannot be pushed to {self._refs.remote}, the `[cluster] remote`."
+            advice = f"Mend that, and retry the run.\n{git_error_line(error)}"
+            raise WorkflowError(Code.WORKTREE_FAILED, f"{message} {advice}") from None
+        activity_input = wire.ActivityInput(await self._refs.url(), self._refs.run_id, self._dispatch.commit, env)
 
         async def start(server: "Temporal") -> None:
             with self._run.grace.shield():  # or a stop's cancellation could overtake it
@@ -122,15 +138,6 @@ class RemoteMonitor:
                 await server.start(self._dispatch.id, self._dispatch.queue, activity_input, seconds)
 
         await self._call_temporal(start)
-
-    async def _push_task(self) -> None:
-        """Push the task. Nothing is paid for yet, so a remote that stays unreachable is a failure."""
-        try:
-            await with_retries(lambda: self._refs.push(self._dispatch.id, self._dispatch.commit))
-        except WorkflowError as error:
-            message = f"The files cannot be pushed to {self._refs.remote}, the `[cluster] remote`."
-            advice = f"Mend that, and retry the run.\n{git_error_line(error)}"
-            raise WorkflowError(Code.WORKTREE_FAILED, f"{message} {advice}") from None
 
     async def _follow(self, context: LocalContext | None) -> ActivityStatus:
         began = anyio.current_time()
@@ -259,3 +266,86 @@ def _is_over_limit(context: LocalContext) -> bool:
         context.check_budget(launch=False)
         return context.is_over_daily_cap
     return True
+
+
+async def relay_batches(run: RunContext, operation: Operation, batches: Sequence[ProgressBatch], first: int) -> None:
+    """Store the batches' transcripts, events and warnings. `first` is the number of events in earlier batches."""
+    transcripts: dict[str, list[wire.TranscriptChunk]] = {}
+    for chunk in (chunk for batch in batches for chunk in batch.transcripts):
+        if not _owns_transcript(run, operation, chunk.name):
+            raise ProtocolError(f"{chunk.name} is the transcript of another operation")
+        transcripts.setdefault(chunk.name, []).append(chunk)
+    for name, chunks in transcripts.items():
+        await anyio.to_thread.run_sync(_write_chunks, run.journal.directory / name, chunks)
+    _relay(run, operation, [event for batch in batches for event in batch.events], first)
+    for batch in batches:
+        if isinstance(batch.outcome, events.OperationCompleted) and operation.state == "retrying":
+            raise ProtocolError("its result comes from no attempt")
+        for warning in batch.warnings:
+            run.warn(warning)
+
+
+def relay_heartbeat(run: RunContext, operation: Operation, heartbeat: wire.Heartbeat) -> Output | None:
+    """Log a heartbeat's new events, and return the command output that it carries, if any."""
+    _relay(run, operation, heartbeat.events, heartbeat.saved)
+    if heartbeat.stdout or heartbeat.stderr:
+        stdout, stderr = heartbeat.stdout.encode(), heartbeat.stderr.encode()
+        return Output(bytearray(stdout), bytearray(stderr), tail=stdout or stderr)
+    return None
+
+
+def _relay(run: RunContext, operation: Operation, received: Sequence[Relayed], first: int) -> None:
+    attempt, journal = operation.remote, run.journal
+    assert attempt
+    for event in received[attempt.relayed - first :] if first <= attempt.relayed else ():
+        if not _is_valid(run, operation, event):
+            raise ProtocolError(f"its `{event.__struct_config__.tag}` does not fit the operation")
+        repeats = isinstance(event, events.AgentPrepared | events.AgentPrompted)
+        values = {name: each.value for name, each in asdict(event).items() if isinstance(each, Payload)}
+        packed = {name: journal.pack(value, repeats=repeats) for name, value in values.items()}
+        event = replace(event, path=operation.path, **packed)
+        if isinstance(event, events.ToolStarted) and event.file:  # only files in the checkout have a local counterpart
+            root = run.state.worktrees[attempt.dispatch.worktree].root
+            file = Path(os.path.normpath(Path(root, event.file)))
+            event = replace(event, file=str(file) if file.is_relative_to(root) else None)
+        journal.append(event)
+
+
+def _is_valid(run: RunContext, operation: Operation, event: Relayed) -> bool:
+    match event:
+        case events.ShellStarted() | events.ShellExited() | events.ShellAborted():
+            return True
+        case events.AgentPrepared():
+            try:
+                msgspec.convert(event.resources.value, AgentResources)
+            except msgspec.ValidationError:
+                return False
+            return operation.is_agent
+        case events.AgentStarted():
+            return operation.agent.prepared is not None and _owns_transcript(run, operation, event.transcript)
+        case events.AgentTurnEnded():
+            end = event.position
+            return end.run_id == run.state.run_id and _owns_transcript(run, operation, end.transcript)
+        case events.AgentDeferred() | events.AgentContinued() | events.AgentFailedOver():
+            return operation.is_agent
+        case _:
+            return bool(operation.agent.attempts)
+
+
+def _owns_transcript(run: RunContext, operation: Operation, transcript: str) -> bool:
+    """Tell whether the operation may write that transcript. A handle's turn may continue the previous turn's."""
+    after = operation.agent.starts_from
+    if after and (after.run_id, after.transcript) == (run.state.run_id, transcript):
+        return True
+    pattern = rf"{TRANSCRIPTS}/{operation.number}-\d{{1,9}}\.jsonl"
+    return operation.is_agent and bool(re.fullmatch(pattern, transcript))
+
+
+def _write_chunks(transcript: Path, chunks: Sequence[wire.TranscriptChunk]) -> None:
+    """Write all the chunks in one go, since reading an attempt again begins by truncating its transcript."""
+    with open(transcript, "ab", opener=open_private) as file:
+        for chunk in chunks:
+            file.truncate(chunk.offset)
+            file.write(chunk.content)
+        file.flush()
+        os.fsync(file.fileno())

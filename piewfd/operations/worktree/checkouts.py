@@ -1,4 +1,4 @@
-"""Creates, locks and repairs the checkouts of a run's worktrees."""
+"""Creates, locks and repairs a run's checkouts, and sets them up: dependencies, `worktreeSetup` and prepare steps."""
 
 import errno
 from collections.abc import AsyncIterator
@@ -9,16 +9,25 @@ import anyio
 from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
+from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import SavedFiles, Worktree, WorktreeCreated, WorktreeLocation, WorktreeSaved
+from piewf_protocol.events import SavedFiles, Worktree, WorktreeLocation
+from piewfd.operations.context import OperationContext
 from piewfd.operations.run_context import RunContext
+from piewfd.operations.shell.handler import run_logged, run_unlogged
+from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.store.layout import WORKTREES
 from piewfd.system.concurrency import Locks
-from piewfd.system.files import remove_tree
+from piewfd.system.files import make_folder, named, remove_tree
 from piewfd.workspaces.creation import create_git_dir
+from piewfd.workspaces.dependencies.inventory import Inventory
+from piewfd.workspaces.dependencies.provide import provide
+from piewfd.workspaces.exclusions import exclude, exclude_changes, remember_copies
 from piewfd.workspaces.names import branch_prefix, slug
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.rebuilding import finish_rebuild, start_rebuild
+from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.staging import update_index
 from piewfd.workspaces.workspace import Workspace, health_of, repository_of
 
 
@@ -143,7 +152,7 @@ class Checkouts:
                 await anyio.to_thread.run_sync(remove_tree, Path(worktree.root))
                 raise
             fresh = replace(worktree, checked_out=True, provided=False, venv=None, saved=None, pending=False)
-            self._run.journal.append(WorktreeCreated(worktree=fresh))
+            self._run.journal.append(events.WorktreeCreated(worktree=fresh))
             self._in_use.add(worktree.name)
         await checkpoint()
 
@@ -157,7 +166,7 @@ class Checkouts:
         has_run_steps = worktree.name == policy.prepared_worktree and worktree.tip != worktree.base
         steps = list(worktree.preparation or (policy.prepare_steps if has_run_steps else ()))
         planned = replace(worktree, checked_out=False, ready=False, preparation=steps)
-        self._run.journal.append(WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
+        self._run.journal.append(events.WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
         await self._check_out(planned)
 
     async def _rebuild_git_dir(self, workspace: Workspace, *, is_suspect: bool) -> None:
@@ -170,7 +179,7 @@ class Checkouts:
         is_whole, backup = await finish_rebuild(workspace, saved if is_suspect else None)
         if not is_whole:
             self._run.warn(f"The worktree {worktree.name!r} has lost the edits of its unfinished agents.")
-            self._run.journal.append(WorktreeSaved(name=worktree.name))
+            self._run.journal.append(events.WorktreeSaved(name=worktree.name))
         if backup:
             self._run.warn(
                 f"The machine stopped while the worktree {worktree.name!r} was in use, so it is back at its last saved "
@@ -185,3 +194,100 @@ class Checkouts:
                 f"The worktree {worktree.name!r} needs the commit {worktree.tip[:12]}, which "
                 f"{workspace.origin.root} no longer has. Restore it, or launch the workflow anew.",
             )
+
+
+async def provide_dependencies(
+    run: RunContext, repository: Repository, worktree: Worktree, inventory: Inventory
+) -> None:
+    """Give the worktree its own Python environment, `node_modules` and included files, none of which is committed."""
+    if worktree.provided is None:
+        await _drop_links_to_checkout(repository, worktree, inventory)
+    sidecar, prefix = repository.sidecar, Path(worktree.cwd).relative_to(worktree.root)
+    for folder in (sidecar.python, sidecar.pycache):
+        await anyio.to_thread.run_sync(make_folder, folder)
+    bwrap = await run.sandbox.of_git(worktree.root)
+    provided = await provide(
+        inventory, repository.root, f"{prefix}/".removeprefix("./"), sidecar.python, sidecar.pycache, run.env, bwrap
+    )
+    await exclude(repository, provided.paths)
+    await anyio.to_thread.run_sync(remember_copies, repository.root, provided.paths, inventory.checkout)
+    for warning in provided.warnings:
+        run.warn(warning)
+    run.journal.append(events.WorktreeProvided(name=worktree.name, venv=provided.venv))
+
+
+async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
+    """Untrack the symlinks into the user's checkout that an older worktree has, or a merge would replace their targets.
+
+    A link to one of the dependencies is deleted too, so that a copy can take its place.
+    """
+    git, dependencies = repository.git, {*inventory.node_modules, *inventory.venvs}
+    added = await git.fields("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", worktree.base, "HEAD")
+
+    def find() -> list[str]:
+        links = [path for path in {*added, *dependencies} if (repository.root / path).is_symlink()]
+        links = [path for path in links if (repository.root / path).readlink().is_relative_to(inventory.checkout)]
+        for path in dependencies.intersection(links):
+            (repository.root / path).unlink()
+        return links
+
+    if links := await anyio.to_thread.run_sync(find):
+        await update_index(git, links, "--force-remove")
+        await exclude(repository, links)
+
+
+async def run_setup(context: OperationContext, repository: Repository, name: str) -> None:
+    """Run `worktreeSetup` as the work of the operation that opens the worktree, which fails if the command does."""
+    settings = context.config.settings
+    if settings.worktree_setup:
+        result = await run_logged(context, settings.worktree_setup, _setup_options(context))
+        if edited := await exclude_changes(repository):
+            context.warn(
+                f"`worktreeSetup` has edited tracked files, and those edits are not committed: {named(edited)}. "
+                "If a merge in the worktree objects to them, `git checkout` them first."
+            )
+        if result["exitCode"] != 0:
+            output = "\n".join((result["stderr"] or result["stdout"])[-2000:].splitlines()[-10:])
+            raise WorkflowError(
+                Code.WORKTREE_FAILED,
+                f"The `worktreeSetup` command in {settings.sources['worktreeSetup']} exited with "
+                f"{result['exitCode']}. Fix it, and retry the run.\n{output}".rstrip(),
+            )
+    context.emit(events.WorktreeSetUp(name=name))
+
+
+async def repeat_setup(context: OperationContext, repository: Repository, worktree: Worktree) -> None:
+    """Run the set-up again in a new checkout of work that has begun, for the sake of the files that git ignores."""
+    setup = context.config.settings.worktree_setup
+    if setup or worktree.preparation:
+        await context.end_processes()  # those left by a set-up that a crash interrupted
+    if setup:
+        await _repeat(context, worktree, setup, _setup_options(context))
+        await exclude_changes(repository)
+    for step in worktree.preparation:
+        options = CommandOptions(timeout_ms=step.timeout_ms, env=step.env, language="bash", templated=True)
+        await _repeat(context, worktree, step.script, options)
+    if worktree.preparation:  # the commit has what the steps first made
+        await repository.git("reset", "--quiet", "--hard", worktree.tip)
+        await repository.git("clean", "--quiet", "--force", "-d", "--", *repository.pathspec)
+        await anyio.Path(worktree.cwd).mkdir(parents=True, exist_ok=True)
+    context.emit(events.WorktreeSetUp(name=worktree.name))
+
+
+def _setup_options(context: OperationContext) -> CommandOptions:
+    return CommandOptions(env={"PIEWF_PROJECT": context.launch_folder})
+
+
+async def _repeat(context: OperationContext, worktree: Worktree, command: str, options: CommandOptions) -> None:
+    """Run a set-up command again. A failure only warns, since a command may object to finding its earlier work."""
+    try:
+        result = await run_unlogged(context, command, options)
+        if result["exitCode"] == 0:
+            return
+        output = (result["stderr"] or result["stdout"]).strip().rpartition("\n")[2][:200]
+    except WorkflowError as error:
+        output = error.failure.message
+    context.warn(
+        f"`{command.strip()[:200]}` failed when it was repeated in the worktree {worktree.name!r}, "
+        f"which may therefore lack files that git ignores. {output}".rstrip()
+    )

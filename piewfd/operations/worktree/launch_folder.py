@@ -34,6 +34,7 @@ class LaunchFolder:
 
     def __init__(self, run: RunContext, locks: Locks) -> None:
         self._run, self._state, self._locks = run, run.state, locks
+        self._folder = snapshots_folder(run.journal.directory / WORKTREES)
         self._lock = anyio.Lock(fast_acquire=True)
         self._snapshots: Snapshots | None = None
         self._seen: BaseCommit | None = None
@@ -158,10 +159,6 @@ class LaunchFolder:
 
     async def _confined(self, origin: Origin) -> Git:
         return origin.git.in_sandbox(await self._run.sandbox.of_snapshot(origin.common, self._folder))
-
-    @property
-    def _folder(self) -> Path:
-        return snapshots_folder(self._run.journal.directory / WORKTREES)
 
 
 def _may_switch_to(branch: str | None, trace: bytes) -> bool:

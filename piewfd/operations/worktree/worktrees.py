@@ -15,10 +15,9 @@ from piewfd.model.operation import Operation
 from piewfd.operations.context import OperationContext
 from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.run_context import RunContext
-from piewfd.operations.worktree.checkouts import Checkouts, address_for
+from piewfd.operations.worktree.checkouts import Checkouts, address_for, provide_dependencies, repeat_setup, run_setup
 from piewfd.operations.worktree.launch_folder import LaunchFolder
 from piewfd.operations.worktree.recording import Committer, message_for, roll_back
-from piewfd.operations.worktree.setup import provide_dependencies, repeat_setup, run_setup
 from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
 from piewfd.system.processes import sweep

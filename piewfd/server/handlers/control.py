@@ -16,12 +16,12 @@ from piewfd.engine.attach import is_active, require_attachable, session_copy
 from piewfd.engine.attempt_actions import ActionTarget, action_target
 from piewfd.engine.deletion import Deleter
 from piewfd.engine.live.run import Run
-from piewfd.engine.retry.family import latest_of
+from piewfd.engine.retry.draft import latest_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.harnesses.pi.host import HostLost
 from piewfd.harnesses.pi.process import in_terminal
 from piewfd.model.operation import Operation
-from piewfd.operations import question
+from piewfd.operations import waits as question
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote

@@ -15,9 +15,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
-from piewfd.engine.retry.draft import draft_retry
-from piewfd.engine.retry.family import family_lock, superseding_retry
-from piewfd.engine.retry.fork import draft_fork
+from piewfd.engine.retry.draft import draft_fork, draft_retry, family_lock, superseding_retry
 from piewfd.engine.retry.planner import RetryPlanner, describe
 from piewfd.engine.subagent import Task, draft_subagent
 from piewfd.engine.supervisor import Supervisor

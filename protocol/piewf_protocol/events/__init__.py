@@ -3,7 +3,6 @@
 from piewf_protocol.events.agents import *
 from piewf_protocol.events.base import *
 from piewf_protocol.events.operations import *
-from piewf_protocol.events.parts import *
 from piewf_protocol.events.program import *
 from piewf_protocol.events.run import *
 from piewf_protocol.events.worktrees import *

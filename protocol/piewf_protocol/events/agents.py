@@ -1,13 +1,11 @@
 """The events of an agent between its request and its outcome."""
 
-import msgspec
 from msgspec import field
 
 from piewf_protocol.base import Json
 from piewf_protocol.budget import Accounting, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.events.base import OperationEvent, Payload
-from piewf_protocol.events.parts import TranscriptPosition
+from piewf_protocol.events.base import OperationEvent, Payload, TranscriptPosition
 from piewf_protocol.governor import RefusalCause
 from piewf_protocol.terminal import Release
 from piewf_protocol.transport import LOCAL
@@ -68,7 +66,7 @@ class AgentSetUp(OperationEvent, frozen=True, kw_only=True, tag="agent.set_up"):
     removed_extensions: list[str] = []
     guards: list[str] = []
     """The hooks that replaced a tool, added an inline extension, or changed the folder."""
-    replaced_tools: list[str] = msgspec.field(default_factory=list, name="standIns")
+    replaced_tools: list[str] = field(default_factory=list, name="standIns")
 
 
 class AgentOpened(OperationEvent, frozen=True, kw_only=True, tag="agent.opened"):

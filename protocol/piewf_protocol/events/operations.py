@@ -6,8 +6,7 @@ from msgspec import field
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
-from piewf_protocol.events.base import OperationEvent, Payload
-from piewf_protocol.events.parts import CallPolicy, Cause, OperationEffects, SavedScript, Turn
+from piewf_protocol.events.base import CallPolicy, Cause, OperationEffects, OperationEvent, Payload, SavedScript, Turn
 from piewf_protocol.scope import FrameId, OperationKind, Scope
 
 

@@ -7,8 +7,7 @@ from msgspec import field
 from piewf_protocol.base import Dialect
 from piewf_protocol.budget import Budget, Dimension, Usage
 from piewf_protocol.errors import Failure
-from piewf_protocol.events.base import BaseEvent, Payload
-from piewf_protocol.events.parts import Ancestry, Checkout, RunConfig, Sandbox, Worktree
+from piewf_protocol.events.base import Ancestry, BaseEvent, Checkout, Payload, RunConfig, Sandbox, Worktree
 from piewf_protocol.governor import Delay
 from piewf_protocol.states import RunStatus
 

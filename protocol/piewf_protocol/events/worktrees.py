@@ -1,7 +1,6 @@
 """The events of worktrees and artifacts."""
 
-from piewf_protocol.events.base import BaseEvent, Payload
-from piewf_protocol.events.parts import BaseCommit, SavedFiles, Worktree
+from piewf_protocol.events.base import BaseCommit, BaseEvent, Payload, SavedFiles, Worktree
 from piewf_protocol.scope import Scope
 
 

@@ -12,7 +12,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from piewfd.operations.remote.refs import AttemptRefs
+from piewfd.operations.remote.cluster import AttemptRefs
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, TaskSpec
 from piewfd.workspaces.git import Git
 from tests.support.world import until

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from piewf_protocol.methods import Delete
-from piewfd.operations.remote.refs import AttemptRefs
+from piewfd.operations.remote.cluster import AttemptRefs
 from piewfd.workspaces.git import Git
 from tests.support.world import bash, refusal
 

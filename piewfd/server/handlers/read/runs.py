@@ -11,7 +11,7 @@ from piewf_protocol.results import Blocker, Status, Summary
 from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Tree
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.retry.family import superseding_retry
+from piewfd.engine.retry.draft import superseding_retry
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.server.handlers.guards import require_owner

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from piewf_protocol.errors import WorkflowError
-from piewfd.operations.shell.variables import by_reference
+from piewfd.operations.shell.invocation import by_reference
 
 VALUE = """a  'b" (c $(echo d) * \\n"""
 
