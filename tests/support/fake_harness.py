@@ -219,8 +219,8 @@ class _Session:
                 return
             raise WorkflowError(Code.AGENT_FAILED, f"{request.model}: {error}") from None
         calls = [
-            {"type": "toolCall", "id": uuid.uuid4().hex[:8], "name": call.tool, "arguments": json.loads(call.arguments)}
-            for call in reply.calls
+            {"type": "toolCall", "id": uuid.uuid4().hex[:8], "name": tool, "arguments": json.loads(arguments)}
+            for tool, arguments in reply.calls
         ]
         usage = {"input": reply.tokens_in, "output": reply.tokens_out, "cost": self._catalog.cost(request.model, reply)}
         transcript.add_message("assistant", reply.text, calls, usage=usage)
