@@ -14,7 +14,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.context import Caller, check_config_changes, launch_context
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
-from piewfd.operations.waits import auto_approve
+from piewfd.operations.question import auto_approve
 from piewfd.sandbox.confinement import SandboxPolicy
 
 

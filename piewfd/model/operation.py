@@ -23,10 +23,19 @@ from piewfd.model.progress import (
 )
 
 OutcomeEvent = events.OperationCompleted | events.OperationReused | events.OperationFailed
+_Inheritable = events.OperationReused | events.OperationFailed
+_Folding = AgentProgress | CommandProgress | FunctionProgress
 
 STALLED_MS = 10 * 60 * 1000
 
-_Start = events.AgentStarted | events.FunctionStarted | events.ShellStarted | events.ToolCalled | events.WaitStarted
+_Start = (
+    events.OperationStarted
+    | events.AgentStarted
+    | events.FunctionStarted
+    | events.ShellStarted
+    | events.ToolCalled
+    | events.WaitStarted
+)
 _STATUS_AFTER: dict[type[events.OperationEvent], OperationStatus] = {
     **dict.fromkeys(get_args(_Start), "running"),
     events.AgentContinued: "running",
@@ -77,23 +86,23 @@ class Operation(Struct):
 
     @property
     def agent(self) -> AgentProgress:
-        return self.progress if isinstance(self.progress, AgentProgress) else _NO_AGENT
+        return self.progress if type(self.progress) is AgentProgress else _NO_AGENT
 
     @property
     def command(self) -> CommandProgress:
-        return self.progress if isinstance(self.progress, CommandProgress) else _NO_COMMAND
+        return self.progress if type(self.progress) is CommandProgress else _NO_COMMAND
 
     @property
     def function(self) -> FunctionProgress:
-        return self.progress if isinstance(self.progress, FunctionProgress) else _NO_FUNCTION
+        return self.progress if type(self.progress) is FunctionProgress else _NO_FUNCTION
 
     @property
     def question_name(self) -> str | None:
-        return self.progress.name if isinstance(self.progress, QuestionProgress) else None
+        return self.progress.name if type(self.progress) is QuestionProgress else None
 
     @property
     def wait_until(self) -> int | None:
-        return self.progress.until if isinstance(self.progress, TimerProgress) else None
+        return self.progress.until if type(self.progress) is TimerProgress else None
 
     # The request
 
@@ -116,7 +125,7 @@ class Operation(Struct):
 
     @property
     def is_agent(self) -> bool:
-        return isinstance(self.progress, AgentProgress)
+        return type(self.progress) is AgentProgress
 
     @property
     def is_internal(self) -> bool:
@@ -126,9 +135,9 @@ class Operation(Struct):
     @property
     def works_in_launch_folder(self) -> bool:
         """Whether it may edit the user's own files. A function may even in a worktree, since nothing confines it."""
-        if isinstance(self.progress, FunctionProgress):
+        if type(self.progress) is FunctionProgress:
             return True
-        is_passive = self.is_internal or isinstance(self.progress, QuestionProgress) or self.request.kind == "wait"
+        is_passive = self.is_internal or type(self.progress) is QuestionProgress or self.request.kind == "wait"
         return not is_passive and not self.remote and self.worktree is None
 
     def descendants(self) -> Iterator["Operation"]:
@@ -184,7 +193,7 @@ class Operation(Struct):
     @property
     def is_setup(self) -> bool:
         """Whether it opens a worktree, and has started the `worktreeSetup` command for that."""
-        return self.is_internal and isinstance(self.progress, CommandProgress)
+        return self.is_internal and type(self.progress) is CommandProgress
 
     @property
     def is_shown(self) -> bool:
@@ -215,8 +224,10 @@ class Operation(Struct):
     @property
     def only_waits(self) -> bool:
         """Whether it can do nothing until one of its children ends."""
-        is_function = isinstance(self.progress, FunctionProgress)
-        return self.open_children > 0 and self.state == ("running" if is_function else "waiting_for_child")
+        if not self.open_children:
+            return False
+        is_function = type(self.progress) is FunctionProgress
+        return self.state == ("running" if is_function else "waiting_for_child")
 
     @property
     def value(self) -> Payload | None:
@@ -224,7 +235,7 @@ class Operation(Struct):
 
     @property
     def error(self) -> Failure | None:
-        return self.outcome.error if isinstance(self.outcome, events.OperationFailed) else None
+        return self.outcome.error if type(self.outcome) is events.OperationFailed else None
 
     @property
     def command_result(self) -> Payload | None:
@@ -236,18 +247,18 @@ class Operation(Struct):
     @property
     def exit_code(self) -> int | None:
         """A command's exit code, or None after a signal. It is 0 for all other operations."""
-        ending = self.outcome if isinstance(self.outcome, events.OperationReused) else self.command.exited
+        ending = self.outcome if type(self.outcome) is events.OperationReused else self.command.exited
         return ending.exit_code if ending else 0
 
     @property
     def reused_from(self) -> str | None:
-        return self.outcome.source if isinstance(self.outcome, events.OperationReused) else None
+        return self.outcome.source if type(self.outcome) is events.OperationReused else None
 
     @property
     def inherited(self) -> OperationEffects | None:
         """The effects that came with its outcome, if that is an earlier run's."""
         outcome = self.outcome
-        return outcome.effects if isinstance(outcome, events.OperationReused | events.OperationFailed) else None
+        return outcome.effects if isinstance(outcome, _Inheritable) else None
 
     @property
     def effects(self) -> OperationEffects:
@@ -290,7 +301,7 @@ class Operation(Struct):
             case events.RemoteDispatched():
                 last = self.remote
                 self.remote = RemoteAttempt(event, last.number + 1, last.losses) if last else RemoteAttempt(event, 1, 0)
-        if isinstance(self.progress, AgentProgress | CommandProgress | FunctionProgress):
+        if isinstance(self.progress, _Folding):
             self.progress.apply(event)
         if self.remote:
             self.remote.apply(event)
@@ -302,7 +313,7 @@ class Operation(Struct):
         if state != self.state and state not in OPERATION_TRANSITIONS[self.state]:
             raise ValueError(f"{self.path} cannot go from {self.state} to {state}")
         self.state = state
-        if isinstance(self.progress, AgentProgress):
+        if type(self.progress) is AgentProgress:
             self.progress.tools_running.clear()
             if state != "waiting_for_child":
                 self.progress.awaited.clear()
@@ -311,13 +322,13 @@ class Operation(Struct):
         """Count a power cut, and forget a command's exit unless its files were committed."""
         if self.starts:
             self.power_cuts += 1
-        if isinstance(self.progress, CommandProgress) and not self.changes and not self.remote:
+        if type(self.progress) is CommandProgress and not self.changes and not self.remote:
             self.progress.exited = None
 
     def note_end_of(self, child: "Operation") -> None:
         """Count a child as ended, and queue an agent again if it was waiting only for that one."""
         self.open_children -= 1
-        if isinstance(self.progress, AgentProgress):
+        if type(self.progress) is AgentProgress:
             self.progress.awaited.discard(child.path)
             if self.state == "waiting_for_child" and not self.progress.awaited:
                 self.move("queued")

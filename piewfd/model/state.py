@@ -200,8 +200,9 @@ class RunState(msgspec.Struct):
     @property
     def is_working(self) -> bool:
         """Whether its duration grows, as it does unless the run is paused or only waits for a person or a provider."""
-        is_blocked = self.state == "awaiting_input" or self.delays or self.remote_blocks
-        work = (path for path in self.running if not self.operations[path].policy.background)
+        is_asking = self.state == "awaiting_input"  # a timer beside a question only limits that wait
+        is_blocked = is_asking or self.delays or self.remote_blocks
+        work = (path for path in self.running if not (is_asking and self.operations[path].policy.background))
         return self.state in ("running", "pausing", "awaiting_input") and (not is_blocked or any(work))
 
     def _active_until(self, now: int) -> int:

@@ -10,15 +10,23 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Any
 
 import anyio
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import AgentDeferred, AgentPaused, Event, OperationCompleted, OperationFailed
+from piewf_protocol.events import (
+    AgentDeferred,
+    AgentPaused,
+    Event,
+    OperationCompleted,
+    OperationFailed,
+    OperationStarted,
+)
 from piewfd.operations.agent.access import Deferred
 from piewfd.operations.context import OperationContext, OverBudget
-from piewfd.operations.handler import Handlers
+from piewfd.operations.handler import Handler, Handlers
 from piewfd.operations.local import LocalContext
 from piewfd.operations.remote.dispatch import RemoteDispatcher, queue_for
 from piewfd.operations.run_context import RunContext
@@ -73,7 +81,9 @@ class Executor:
             work = partial(self._remote.run, queue, subject, options, context)
             return await with_slot(work, partial(context.slot, pool, is_remote=True), context)
         await handler.start()
-        return await with_slot(partial(_recording_files, handler.run, context), partial(context.slot, pool), context)
+        return await with_slot(
+            partial(_recording_files, partial(_start, handler, context), context), partial(context.slot, pool), context
+        )
 
     def _syncs(self, context: LocalContext) -> bool:
         """Tell whether a command's outcome waits for its files to reach the disk. In a quick series, only one does."""
@@ -102,6 +112,13 @@ async def with_slot(
                 raise
             context.warn("The disk has been full. Operations that need space wait for it.")
             await anyio.sleep(_FULL_DISK_RETRY_SECONDS)
+
+
+async def _start(handler: Handler[Any, Any], context: LocalContext) -> Json:
+    if not (handler.logs_start or context.operation.is_internal):
+        context.emit(OperationStarted(path=context.path))
+        await context.flush()
+    return await handler.run()
 
 
 async def _recording_files(work: Work, context: LocalContext) -> Json:

@@ -22,6 +22,8 @@ class Handler(ABC, Generic[Request, Context]):
     pool: ClassVar[Pool | None] = "commands"
     """Where it takes a slot. With None it starts at once, even beside an open question, and has no files recorded."""
     may_run_remotely: ClassVar[bool] = False
+    logs_start: ClassVar[bool] = False
+    """Whether `run` logs a start event of its own. If not, `operation.started` is on disk before it is called."""
     is_primitive: ClassVar[bool] = False
     """Whether scripts get a global for it, `kind(subject, options)`. A call of another shape is written by hand."""
 

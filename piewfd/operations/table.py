@@ -2,9 +2,10 @@
 
 from piewfd.operations.agent.handler import AgentHandler
 from piewfd.operations.handler import Handlers
-from piewfd.operations.sessions import ToolHandler
+from piewfd.operations.question import AskHandler, CheckpointHandler
 from piewfd.operations.shell.handler import ShellHandler
-from piewfd.operations.waits import AskHandler, CheckpointHandler, TimerHandler
+from piewfd.operations.timer import TimerHandler
+from piewfd.operations.tool import ToolHandler
 from piewfd.operations.worktree.handlers import CommitHandler, WorktreeHandler
 
 HANDLERS: Handlers = {

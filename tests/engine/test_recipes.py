@@ -40,6 +40,8 @@ def test_a_new_kind_of_operation_is_run_shown_reused_and_simulated(checksum, eng
     engine.write("notes.txt", "changed")
     assert engine.result(engine.retry(run)) == digests
     assert engine.value(script, dry_run=True) == ["0" * 64] * 2
+    assert len(engine.events(run, "operation.started")) == 2
+    assert engine.value("return checksum('gone').catch((error) => error.code)") == "SCRIPT_ERROR"
     assert "algorithm" in engine.failure("await checksum('notes.txt', { algorithm: 'crc' })").message
 
 

@@ -59,3 +59,20 @@ def test_the_time_that_the_daemon_is_down_counts_towards_a_timer(engine):
     first, *_ = engine.events(run, "wait.started")
     [rang] = engine.events(run, "program.logged")
     assert 0 <= rang["at"] - first["until"] < 60_000
+
+
+def test_timers_that_came_due_while_no_daemon_ran_fire_in_the_order_of_their_times(engine):
+    run = launch(
+        engine,
+        """
+        const rang = [];
+        const timer = (n) => new Promise((done) => setTimeout(() => done(rang.push(n)), n * 60_000));
+        await Promise.all([7, 5, 6].map(timer));
+        return rang;""",
+    )
+    until(lambda: len(engine.events(run, "wait.started")) == 3)
+
+    engine.crash()
+    engine.clock.advance(600)
+
+    assert engine.result(run) == [5, 6, 7]

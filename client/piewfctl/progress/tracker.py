@@ -152,7 +152,8 @@ class ProgressTracker:
     def _apply_to_task(self, task: Task, event: events.OperationEvent) -> Update | None:
         match event:
             case (
-                events.ShellStarted()
+                events.OperationStarted()
+                | events.ShellStarted()
                 | events.AgentStarted()
                 | events.ToolCalled()
                 | events.FunctionStarted()

@@ -15,7 +15,8 @@ from piewf_protocol.session import CallTool
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.children import Children
-from piewfd.engine.live.dispatcher import Dispatcher, ProgramRunner
+from piewfd.engine.live.dispatcher import Dispatcher
+from piewfd.engine.live.runner import ProgramRunner
 from piewfd.engine.services import Services
 from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver

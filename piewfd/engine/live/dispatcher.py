@@ -1,44 +1,33 @@
-"""Carries out the calls of a live run's programs: it owns a task for each operation, and waits for their outcomes."""
+"""Owns a task for each operation of a live run, including those that other operations ask for."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterable
 
 import anyio
 import msgspec
-import structlog
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
-from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import Event
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
-from piewfd.engine.program import Call, Program, ProgramResult, Returned, Threw, retry_on_loss
-from piewfd.engine.replay.identity import Identities, Identity, Relocation
-from piewfd.engine.replay.recording import EarlierValues, log_reuse, operation_for
-from piewfd.engine.replay.replay import YIELD_EVERY, Replay, TolerantReplay, Work
+from piewfd.engine.program import Call
+from piewfd.engine.replay.identity import Identities, Identity
+from piewfd.engine.replay.recording import log_reuse, operation_for
+from piewfd.engine.replay.relocation import Relocation
+from piewfd.engine.replay.replay import YIELD_EVERY, Work
 from piewfd.model.operation import Operation, OutcomeEvent
-from piewfd.model.state import RunState
 from piewfd.operations.process_tags import end_interrupted_processes
 from piewfd.operations.remote.dispatch import RemoteDispatcher
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.system.concurrency import Condition
-from piewfd.system.processes import Output
-
-_EVICT_AFTER_SECONDS = 2
-_STALL_CHECKS = 10
 
 _Wakes = OutcomeEvent | events.AgentPaused | events.AgentWaiting | events.QuestionAsked | events.RunResumed
 
 Execute = Callable[[Operation, str, dict[str, Json]], Awaitable[None]]
 """Carries out an operation, given its call's subject and options."""
-OpenProgram = Callable[[], AbstractAsyncContextManager[Program]]
-
-log = structlog.get_logger()
 
 
 class _Task:
@@ -79,6 +68,7 @@ class Dispatcher:
     async def start(self, work: Work) -> None:
         """Start a task for each operation that has none."""
         work = [(call, operation) for call, operation in work if operation.path not in self._started]
+        work.sort(key=lambda each: each[1].wait_until or 0)  # timers that came due during an outage fire in order
         await self._prepare_for(work)
         for count, (call, operation) in enumerate(work, 1):
             task = self._started[operation.path] = _Task()
@@ -235,100 +225,3 @@ class Dispatcher:
         run_id, script = kept
         source = msgspec.Raw(await self.earlier_runs.value_from(run_id, script.source))
         return msgspec.structs.replace(script, source=self.journal.pack(source, repeats=True))
-
-
-class _Evicted(Exception):
-    """Closes a program that only waits for a person, which may take days. It is replayed once it can go on."""
-
-    def __init__(self, can_go_on: Callable[[], bool]) -> None:
-        self.can_go_on = can_go_on
-
-
-class ProgramRunner:
-    """Runs the run's own program or, with a `parent`, one whose calls become that operation's children."""
-
-    def __init__(self, dispatcher: Dispatcher, parent: Operation | None = None) -> None:
-        self._dispatcher, self._parent = dispatcher, parent
-        self._state, self._journal = dispatcher.state, dispatcher.journal
-        self.earlier: EarlierValues = dispatcher.earlier_runs
-        self.wakeup = dispatcher.child_wakeup(parent) if parent else dispatcher.wakeup
-        """Notified whenever the program may be able to go on."""
-        self._tolerant: TolerantReplay | None = None
-
-    async def run(self, open_program: OpenProgram) -> ProgramResult | None:
-        """Run a deterministic program to its result. Return None if the budget has stopped all the run's work."""
-        operations = self._parent.children if self._parent else self._state.operations
-        return await retry_on_loss(partial(self._run_from_top, open_program), operations)
-
-    async def _run_from_top(self, open_program: OpenProgram) -> ProgramResult | None:
-        while True:
-            try:
-                async with open_program() as program:
-                    # Format 1 logged a nested script's reused outcomes in another order than it delivered them.
-                    if self._parent and self._state.created.format == 1:
-                        return await self.run_tolerantly(program)
-                    replay = Replay(self._state, self._journal, self._dispatcher.lineage, self._parent)
-                    return await replay.play(program, self)
-            except _Evicted as evicted:
-                log.info("program evicted", run=self._state.run_id, operation=self._parent and self._parent.path)
-                can_go_on = evicted.can_go_on
-            if not await self._wait(can_go_on, evict=False):
-                return None
-
-    async def run_tolerantly(self, program: Program) -> ProgramResult:
-        """Run a nested program that may make other calls than its log has, and warn if it does."""
-        assert self._parent
-        replay = self._tolerant = TolerantReplay(self._state, self._journal, self._dispatcher.lineage, self._parent)
-        result = await replay.play(program, self)
-        assert result
-        if replay.unmatched and (replay.has_new_calls or isinstance(result, Returned)):
-            self._dispatcher.warn(
-                f"The function {self._parent.request.title} took another course when it was replayed, and no longer "
-                f"asked for {min(replay.unmatched)}. Whatever it asked for instead ran anew."
-            )
-        return result
-
-    # As the replay's `CallRunner`
-
-    async def cancel(self, operation: Operation) -> None:
-        await self._dispatcher.cancel(operation)
-
-    async def wait_out_pause(self) -> None:
-        await self._dispatcher.wakeup.wait_for(lambda: self._state.state not in ("pausing", "paused"))
-
-    async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
-        await self._dispatcher.start(work)
-        if self._tolerant and not can_go_on():
-            self._dispatcher.set_aside(self._tolerant.unmatched)
-        # A replay might not bring a program that is not deterministic back to where it is.
-        return await self._wait(can_go_on, evict=not self._tolerant)
-
-    async def _wait(self, can_go_on: Callable[[], bool], *, evict: bool) -> bool:
-        """Wait until the program can go on. Return False to the run's own if the budget has stopped all work."""
-        dispatcher = self._dispatcher
-        while not can_go_on():
-            if self._parent is None and dispatcher.is_out_of_budget:
-                return False
-            may_evict = evict and dispatcher.only_waits_for_people
-            with anyio.move_on_after(_EVICT_AFTER_SECONDS if may_evict else None) as idle:
-                await self.wakeup.wait()
-            if idle.cancelled_caught and dispatcher.only_waits_for_people:
-                raise _Evicted(can_go_on)
-        return True
-
-
-async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], timeout_ms: int) -> Threw:
-    """Return a failure once all running agents and commands have been silent for so long. Waits do not count."""
-    seen, silent_checks = (0, 0), 0
-    while True:
-        await anyio.sleep(timeout_ms / 1000 / _STALL_CHECKS)
-        busy = [each for path in state.running if (each := state.operations[path]).request.kind in ("agent", "shell")]
-        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in outputs.values())
-        seen, silent_checks = signs, silent_checks + 1 if busy and signs == seen else 0
-        if silent_checks == _STALL_CHECKS:
-            stalled = min(busy, key=lambda each: each.request.seq)
-            message = (
-                f"`{stalled.request.title}` has given no sign of life for {timeout_ms / 1000:g} s, the graph's "
-                "`stall_timeout`. A retry goes on from there."
-            )
-            return Threw(Failure(Code.GRAPH_FAILED, message), stalled.path)

@@ -22,8 +22,9 @@ from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.context import LiveContext, LiveResources
-from piewfd.engine.live.dispatcher import Dispatcher, ProgramRunner, fail_on_stall
+from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.live.retro import run_retro
+from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
 from piewfd.engine.program import ProgramResult, Returned, Threw
 from piewfd.engine.services import Services
 from piewfd.harnesses.catalog import Catalog

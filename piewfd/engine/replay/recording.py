@@ -12,7 +12,8 @@ from piewf_protocol.formats import strip_escapes
 from piewfd.engine import program
 from piewfd.engine.lineage.lineage import CachedResult, Lineage
 from piewfd.engine.program import Call, Fault, Outcome, Value
-from piewfd.engine.replay.identity import Identity, Relocation
+from piewfd.engine.replay.identity import Identity
+from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import without_tool_output

@@ -16,8 +16,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewfd.engine import program
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import Activation, Call, Outcome, Program, ProgramResult, Resolution, Returned, Threw, Value
-from piewfd.engine.replay.identity import Identities, Identity, Relocation
+from piewfd.engine.replay.identity import Identities, Identity
 from piewfd.engine.replay.recording import EarlierValues, EventLog, log_reuse, marker_event, operation_for, outcome_of
+from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 

@@ -22,7 +22,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.context import Caller, LaunchContext, check_config_changes, launch_context
 from piewfd.engine.launch.draft import NewRun, with_findings, with_program
 from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
-from piewfd.engine.launch.preflight import read_source
+from piewfd.engine.launch.source import read_source
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.retry.planner import RetryDraft, RetryPlanner, inherit
 from piewfd.engine.supervisor import Supervisor

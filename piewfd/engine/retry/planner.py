@@ -19,7 +19,7 @@ from piewf_protocol.results import Plan, Planned
 from piewf_protocol.scope import lies_within
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.language import ProgramSpec
-from piewfd.engine.launch.preflight import read_source
+from piewfd.engine.launch.source import read_source
 from piewfd.engine.lineage.earlier_runs import EarlierRuns, is_worth_continuing
 from piewfd.engine.lineage.lineage import REPLAYED, CachedResult, Lineage
 from piewfd.engine.lineage.worktree_history import WorktreeHistory

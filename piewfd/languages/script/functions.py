@@ -15,7 +15,7 @@ from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted, SavedScript
 from piewfd.engine.launch.language import ProgramSpec
-from piewfd.engine.launch.preflight import read_source
+from piewfd.engine.launch.source import read_source
 from piewfd.engine.live.context import LiveContext
 from piewfd.engine.program import Activation, Fault, Program, ProgramResult, Resolution, Returned, Threw
 from piewfd.harnesses.pi.host import Exchange, HostLost

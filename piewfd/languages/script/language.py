@@ -17,7 +17,8 @@ from piewf_protocol.results import Checked, Diagnostic
 from piewfd.engine.launch.context import LaunchContext, launch_context, read_context
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
-from piewfd.engine.launch.preflight import call_of, examine, read_source
+from piewfd.engine.launch.preflight import call_of, examine
+from piewfd.engine.launch.source import read_source
 from piewfd.engine.program import LiteralCall, Program
 from piewfd.engine.services import Services
 from piewfd.languages.script.functions import FunctionHandler, SpecWithScripts

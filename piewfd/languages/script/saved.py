@@ -11,7 +11,7 @@ from piewf_protocol.base import Dialect
 from piewf_protocol.catalog import ScriptEntry
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import user_home
-from piewfd.engine.launch.preflight import Source, read_source
+from piewfd.engine.launch.source import Source, read_source
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.languages.script.messages import Header, Outline
 from piewfd.languages.script.workers import ScriptWorkers

@@ -53,7 +53,7 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
     """Runs an agent until it has a result, and returns that: text, or a value that fits its `outputSchema`."""
 
     pool = "agents"
-    may_run_remotely = True
+    may_run_remotely = logs_start = True
 
     def __init__(self, subject: str, options: dict[str, Json], context: OperationContext) -> None:
         super().__init__(subject, options, context)

@@ -36,7 +36,7 @@ class ShellRequest(NamedTuple):
 class ShellHandler(Handler[ShellRequest, OperationContext]):
     """Runs a command, and returns `{exitCode, stdout, stderr}`."""
 
-    may_run_remotely = True
+    may_run_remotely = logs_start = True
 
     @classmethod
     def parse(cls, subject: str, options: dict[str, Json]) -> ShellRequest:

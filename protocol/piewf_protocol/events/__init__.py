@@ -38,6 +38,7 @@ Event = (
     | StageFinished
     | EdgeSelected
     | OperationRequested
+    | OperationStarted
     | OperationCancelled
     | FunctionStarted
     | OperationCompleted

@@ -33,6 +33,10 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
         return self.parent, self.frame
 
 
+class OperationStarted(OperationEvent, frozen=True, kw_only=True, tag="operation.started"):
+    """The work of an operation begins, if its kind has no event of its own for that."""
+
+
 class OperationCancelled(OperationEvent, frozen=True, kw_only=True, tag="operation.cancelled"):
     """The operation's parent has ended, so it will have no outcome."""
 

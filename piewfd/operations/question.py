@@ -1,9 +1,5 @@
-"""The operations that only wait: questions (`checkpoint()`, `ask()`, a graph's human gates) and timers.
+"""`checkpoint()`, `ask()` and a graph's human gates. The question is logged, and its answer is its outcome."""
 
-A question is logged, and its answer is its outcome. Timers are operations so that a replay sees the same times.
-"""
-
-import random
 from typing import ClassVar
 
 import anyio
@@ -11,14 +7,13 @@ import msgspec
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked, WaitStarted
+from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
 from piewfd.model.state import RunState
-from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
 from piewfd.settings.options import Text, bad_option, read_options
 from piewfd.store.journal import Journal
-from piewfd.system.clock import now, sleep_until
+from piewfd.system.clock import sleep_until
 
 _NAME_LIMIT = 200
 _DETAIL_BYTES = 4 * 1024
@@ -116,29 +111,3 @@ def answer(
         if question.choices and text not in question.choices and not question.freeform:
             raise refuse(f"takes one of these: {', '.join(map(repr, question.choices))}")
     return OperationCompleted(path=question.path, value=Payload(text))
-
-
-class TimerRequest(Message, frozen=True):
-    ms: float
-    jitter: bool = False
-    """Whether to wait for a random time between half and one and a half times `ms`."""
-
-
-class TimerHandler(Handler[TimerRequest, OperationContext]):
-    """Waits, and returns the time at which the wait ended. The time that a daemon is down counts towards it."""
-
-    pool = None
-
-    @classmethod
-    def parse(cls, subject: str, options: dict[str, Json]) -> TimerRequest:
-        return read_options("setTimeout", options, TimerRequest)
-
-    async def run(self) -> int:
-        factor = random.uniform(0.5, 1.5) if self.request.jitter else 1
-        until = self.context.operation.wait_until or now() + round(self.request.ms * factor)
-        self.context.emit(WaitStarted(path=self.context.path, until=until))
-        await sleep_until(until)
-        return until
-
-    async def simulate(self) -> int:
-        return now()
