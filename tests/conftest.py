@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -14,9 +15,24 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sandboxed: has its world on disk, since bubblewrap hides /dev/shm")
+
+
 def pytest_xdist_auto_num_workers():
     """Twice the cores, since a test spends about half of its time waiting for other processes and their timers."""
     return min(2 * len(os.sched_getaffinity(0)), 8)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector away from the collected tests. Scanning them would double the time to collect."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from piewf_protocol.methods import Delete
 from tests.support.extensions import register
 from tests.support.forks import chain, effects, notes, ran, shell, step
@@ -137,6 +139,7 @@ def test_a_function_that_is_cut_keeps_its_children_and_touches_only_the_copy(wor
     assert effects(world, run) == before
 
 
+@pytest.mark.sandboxed
 def test_a_fork_keeps_the_sandbox(world):
     outside = world.write(world.root / "home" / "precious.txt", "untouched")
     graph = command("a", "echo a >> notes") + command("b", f"echo b >> notes; ! echo spoilt > {outside}")

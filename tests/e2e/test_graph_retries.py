@@ -1,5 +1,7 @@
 """What a graph's retries and forks keep of their run, and what they do again. The model is scripted."""
 
+import pytest
+
 from piewf_protocol.methods import Check
 from tests.support.dumps import Dump
 from tests.support.graphs import command, configured, dot, node
@@ -9,6 +11,7 @@ def warnings(world, run):
     return "\n".join(event["message"] for event in world.events(run, "run.warned"))
 
 
+@pytest.mark.sandboxed
 def test_our_git_runs_nothing_outside_the_sandbox_that_a_confined_run_has_configured(world):
     folder, marker = world.root / "plain", world.root / "marker"
     folder.mkdir()
@@ -45,6 +48,7 @@ def test_the_files_of_a_nested_repository_are_committed_and_forked(world):
     assert Dump(world, fork).text("nodes/read/stdout.log") == "deep\nlib\n"
 
 
+@pytest.mark.sandboxed
 def test_a_confined_retro_leaves_the_launch_folder_alone(world):
     run = world.ended(dot(node("a", prompt="Work.") + "start -> a -> exit"), sandbox="bubblewrap", retro=True)
     assert len(world.events(run, "agent.started")) == 2

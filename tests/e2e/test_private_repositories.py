@@ -39,6 +39,7 @@ def test_no_git_command_in_a_worktree_changes_the_users_stash_refs_configuration
 
 @pytest.mark.parametrize("scope", ["--global", "--local"])
 @pytest.mark.parametrize("sandbox", ["local", "bubblewrap"])
+@pytest.mark.sandboxed
 def test_hooks_that_the_users_repositories_share_run_in_a_worktree_and_are_not_changed(world, scope, sandbox):
     world.write(world.root / "home" / "words", "hooked\n")
     hook = world.write(world.root / "home" / "hooks" / "dispatch", text := '#!/bin/sh\ncat "${0%/*}/../words" >&2\n')

@@ -196,6 +196,7 @@ def test_deleting_a_damaged_run_by_force_ends_what_it_kept(world):
     assert servers(world) == [False]
 
 
+@pytest.mark.sandboxed
 def test_keep_alive_is_refused_where_it_cannot_hold(world):
     assert "bubblewrap" in refusal(world.launch, shell("true", keepAlive=True), sandbox="bubblewrap").message
     assert (

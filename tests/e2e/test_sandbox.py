@@ -16,6 +16,8 @@ from tests.support.graphs import command, configured, hook, node, on_branch
 from tests.support.tmux import Shell
 from tests.support.world import bash, refusal, until
 
+pytestmark = pytest.mark.sandboxed
+
 CONFINED = {"sandbox": "bubblewrap"}
 BUBBLEWRAP = '[run.sandbox]\nprovider = "bubblewrap"\n'
 COMMIT = "git -c user.name=Agent -c user.email=agent@localhost"

@@ -7,7 +7,7 @@ import pytest
 from tests.support.graphs import configured, hook, node, on_branch
 from tests.support.world import alive, bash, until
 
-SANDBOXES = pytest.mark.parametrize("sandbox", ["local", "bubblewrap"])
+SANDBOXES = pytest.mark.parametrize("sandbox", ["local", pytest.param("bubblewrap", marks=pytest.mark.sandboxed)])
 
 
 def working(world, configuration, *turns):

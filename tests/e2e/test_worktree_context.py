@@ -85,6 +85,7 @@ def test_a_linked_worktree_that_the_user_launches_from_is_the_checkout(world):
 
 
 @pytest.mark.parametrize("sandbox", ["local", "bubblewrap"])
+@pytest.mark.sandboxed
 def test_write_and_edit_refuse_the_checkout_however_it_is_spelt_and_give_the_right_path(world, sandbox):
     readme, new = world.project / "README.md", world.project / "new folder" / "file"
     links = bash(f"ln -s {world.project} door; ln -s '{new}' dangling")

@@ -33,9 +33,7 @@ from piewfd.system.systemd import SystemdNotifier
 from tests.support.fake_harness import FakeHarness
 from tests.support.fake_model import FakeModel
 from tests.support.virtual_clock import VirtualClock
-from tests.support.world import PATIENCE_SECONDS, World
-
-_MEMORY = "/dev/shm"
+from tests.support.world import PATIENCE_SECONDS, World, folder_in_memory
 
 
 class _Daemon(threading.Thread):
@@ -171,16 +169,10 @@ def _run_cli(arguments, cwd, env):
         return subprocess.CompletedProcess(arguments, ended.value.code or 0, stdout.read(), stderr.read())
 
 
-def _folder_in_memory():
-    """Find a folder where `fsync` costs nothing and programs can run. None means the usual temporary folder."""
-    is_usable = os.access(_MEMORY, os.W_OK) and not os.statvfs(_MEMORY).f_flag & os.ST_NOEXEC
-    return _MEMORY if is_usable else None
-
-
 @contextmanager
 def scratch_engine():
     """Provide an `Engine` in a new folder, and fail if its daemon logs an exception."""
-    root = Path(tempfile.mkdtemp(prefix="piewf-", dir=_folder_in_memory())).resolve()
+    root = Path(tempfile.mkdtemp(prefix="piewf-", dir=folder_in_memory())).resolve()
     try:
         engine = Engine(root)
         with pytest.MonkeyPatch.context() as patch, capture_logs() as log, ThreadPoolExecutor(16) as writers:

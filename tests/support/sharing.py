@@ -15,13 +15,14 @@ from tests.support.world import scratch_world, until
 
 
 class SharedWorld:
-    def __init__(self, runtime):
-        self._runtime, self._life, self._world = runtime, ExitStack(), None
+    def __init__(self, runtime, parent=None):
+        self._runtime, self.parent = runtime, parent
+        self._life, self._world = ExitStack(), None
 
     @contextmanager
     def lend(self):
         if self._world is None:
-            self._world = self._life.enter_context(scratch_world(self._runtime))
+            self._world = self._life.enter_context(scratch_world(self._runtime, self.parent))
             self._world.is_shared = True
         world, is_as_new = self._world, False
         env, daemons_env = dict(world.env), world.daemon.environ()

@@ -73,6 +73,9 @@ class Server:
 
     def _answers(self):
         assert self._process.poll() is None, (self._folder / "log").read_text()
+        with socket.socket() as probe:  # Asking starts a large program, so wait for the port first.
+            if probe.connect_ex(("127.0.0.1", self._port)):
+                return False
         return self.ask("operator", "namespace", "describe", "--namespace", "default").returncode == 0
 
 

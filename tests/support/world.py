@@ -30,6 +30,7 @@ from piewfd.harnesses.pi.process import shared_by_shells
 PIEWFCTL = Path(sys.executable).with_name("piewfctl")
 REPOSITORY = Path(__file__).parents[2]
 PATIENCE_SECONDS = 60
+_MEMORY, _MEMORY_BYTES = "/dev/shm", 2 * 1024**3
 _A_HOSTS_OWN = ("NODE_PATH", "PWD", "PIEWF_HOST_SOCKET", "PIEWF_OPERATION")
 
 
@@ -51,8 +52,13 @@ def alive(pid):
 
 
 def processes_in(home):
-    every = psutil.process_iter(["environ"])
-    return [process for process in every if (process.info["environ"] or {}).get("HOME") == str(home)]
+    """Find the processes with this HOME. It runs after each test, and parsing every environment would be slow."""
+    variable, found = b"\0HOME=%b\0" % os.fsencode(home), []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.NoSuchProcess), open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
+            if variable in b"\0" + environment.read():
+                found.append(psutil.Process(pid))
+    return found
 
 
 def command_of(process):
@@ -174,7 +180,8 @@ class World:
         return self.write(".pi/pi-extensible-workflows/settings.json", content)
 
     def git(self, *arguments, cwd=None):
-        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@localhost", *arguments]
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@localhost"]
+        command += ["-c", "maintenance.auto=false", *arguments]
         done = subprocess.run(command, cwd=cwd or self.project, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
@@ -356,7 +363,16 @@ class World:
         return [line for line in log.read_text().splitlines() if "Traceback" in line] if log.exists() else []
 
 
-def _new_root():
+def folder_in_memory():
+    """Find a folder where `fsync` costs nothing and programs can run. None means the usual temporary folder."""
+    if not os.access(_MEMORY, os.W_OK):
+        return None
+    volume = os.statvfs(_MEMORY)
+    is_usable = not volume.f_flag & os.ST_NOEXEC and volume.f_bavail * volume.f_frsize > _MEMORY_BYTES
+    return _MEMORY if is_usable else None
+
+
+def _new_root(parent):
     """Create a folder with a short path, since pytest's own are too deep for a socket.
 
     The lowest free number is used again, because Pi caches what it compiles of an extension by the file's path.
@@ -364,13 +380,13 @@ def _new_root():
     numbers = itertools.count()
     while True:
         with suppress(FileExistsError):
-            (root := Path(tempfile.gettempdir(), f"piewf-test-{next(numbers):03}")).mkdir(mode=0o700)
+            (root := Path(parent or tempfile.gettempdir(), f"piewf-t{next(numbers):03}")).mkdir(mode=0o700)
             return root.resolve()
 
 
 @contextmanager
-def scratch_world(runtime):
-    root = _new_root()
+def scratch_world(runtime, parent=None):
+    root = _new_root(parent)
     try:
         with ScriptedModel() as model:
             world = World(root, runtime, model)

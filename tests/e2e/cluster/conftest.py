@@ -1,17 +1,22 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.support.cluster import scratch_cluster
 from tests.support.temporal import Server
+from tests.support.world import folder_in_memory
 
 
 @pytest.fixture(scope="session")
-def temporal(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("temporal"))
-    try:
-        server.start()
-        yield server
-    finally:
-        server.stop()
+def temporal():
+    with tempfile.TemporaryDirectory(prefix="piewf-temporal-", dir=folder_in_memory()) as folder:
+        server = Server(Path(folder))
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
 
 
 @pytest.fixture
