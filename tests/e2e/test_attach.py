@@ -7,7 +7,7 @@ import pytest
 from piewf_protocol.methods import Attach, GetTree, Pause, Restart, Steer, Stop
 from tests.support.children import Child
 from tests.support.tmux import Shell
-from tests.support.world import alive, bash, command_of, refusal, until
+from tests.support.world import alive, bash, command_of, environment_of, refusal, until
 
 HELD = "/quit gives it back"
 
@@ -39,7 +39,7 @@ def releases(world, run):
 
 
 def guest(world):
-    [pi] = [each for each in world.processes() if "PIEWF_TERMINAL_FOR" in each.info["environ"]]
+    [pi] = [each for each in world.processes() if "PIEWF_TERMINAL_FOR" in environment_of(each)]
     return pi
 
 

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+from structlog.processors import format_exc_info
 from structlog.testing import capture_logs
 
 from piewfctl import cli
@@ -175,7 +176,11 @@ def scratch_engine():
     root = Path(tempfile.mkdtemp(prefix="piewf-", dir=folder_in_memory())).resolve()
     try:
         engine = Engine(root)
-        with pytest.MonkeyPatch.context() as patch, capture_logs() as log, ThreadPoolExecutor(16) as writers:
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            capture_logs([format_exc_info]) as log,
+            ThreadPoolExecutor(16) as writers,
+        ):
             patch.setattr(time, "time", engine.clock.time)
             patch.setattr(time, "time_ns", engine.clock.time_ns)
             patch.setattr("watchfiles.awatch", lambda *_, **__: threading.current_thread().watch_edits())
@@ -186,7 +191,8 @@ def scratch_engine():
                     yield engine
             finally:
                 engine.close()
-        assert not [entry for entry in log if entry.get("exc_info")]
+        tracebacks = [entry["exception"] for entry in log if "exception" in entry]
+        assert not tracebacks, "\n".join(tracebacks)
     finally:
         shutil.rmtree(root, ignore_errors=True)
 
