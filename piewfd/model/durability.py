@@ -74,7 +74,8 @@ def _of_outcome(operation: Operation) -> FileNeeds:
         return _BARRIER
     if operation.request.kind == "shell" or operation.is_internal:
         return _CHEAP
-    return _SYNCED if operation.request.kind in ("function", "tool") or operation.agent.has_unsaved_edits else _BARRIER
+    is_saved = operation.is_agent and not operation.agent.has_unsaved_edits
+    return _BARRIER if is_saved or operation.question_name or operation.request.kind == "wait" else _SYNCED
 
 
 def trusted_length(log: Sequence[Event]) -> int:

@@ -21,7 +21,7 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.harnesses.pi.host import HostLost
 from piewfd.harnesses.pi.process import in_terminal
 from piewfd.model.operation import Operation
-from piewfd.operations import question as question
+from piewfd.operations import question
 from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote
