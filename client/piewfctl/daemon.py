@@ -98,7 +98,7 @@ def _start_exclusively(env: Environment) -> socket.socket:
     home = locations.store_home(env)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with lock.open_lock(home / "start.lock") as start_lock:
+        with lock.open_lock_file(home / "start.lock") as start_lock:
             fcntl.flock(start_lock, fcntl.LOCK_EX)  # If clients race, one starts the daemon and the others find it.
             return _start(env)
     except OSError as error:

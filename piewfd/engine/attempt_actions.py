@@ -1,4 +1,4 @@
-"""Finds what an extension's attempt actions need: an agent's records, and the Pi that runs the actions."""
+"""Gathers what an attempt action needs. That is a menu item which an extension adds to an agent."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable
@@ -27,9 +27,9 @@ class ActionTarget(NamedTuple):
 async def action_target(
     asked: StoredRun, name: str, get_caller: Callable[[], Awaitable[Caller]], supervisor: Supervisor
 ) -> ActionTarget | None:
-    """Return the target for an agent, or None if it can have no actions. A run without extensions starts no Pi."""
+    """Return the agent's records and the Pi that runs its actions, or None if the run has no extensions."""
     operation = agent_named(asked.state, name)
-    run = await supervisor.open(operation.reused_from) if operation.reused_from else asked  # This run has the attempts.
+    run = await supervisor.open(operation.reused_from) if operation.reused_from else asked  # The one that paid.
     operation = run.state.operations.get(operation.path, operation)
     if not (asked.state.config.extended and operation.agent.attempts and operation.agent.prepared):
         return None

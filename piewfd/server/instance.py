@@ -61,7 +61,7 @@ def sole_instance(env: Environment, inherited: socket.socket | None) -> Iterator
     address = Path(inherited.getsockname()) if inherited else locations.socket_path(env)
     make_folder(home)
     _hide_from_git(home)
-    with lock.open_lock(lock_path) as lock_file:
+    with lock.open_lock_file(lock_path) as lock_file:
         if inherited:
             _take_over(lock_file, lock_path)
         elif not _acquire(lock_file, _PROBE_SECONDS):

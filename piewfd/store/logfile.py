@@ -35,7 +35,7 @@ _SUFFIX_LENGTH = len(_checksum_suffix(b""))
 
 
 class Reader:
-    """A reader of a log that continues from where its last read stopped. Reading blocks."""
+    """A reader of a log that continues from where its last read stopped. It uses blocking I/O."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -137,7 +137,7 @@ def printable(text: str) -> str:
     return os.fsencode(text).decode(errors="replace")
 
 
-def named(files: list[str]) -> str:
+def name_list(files: list[str]) -> str:
     """List the first few files, for a message."""
     return ", ".join(map(printable, files[:MAX_NAMED])) + (" and more" if len(files) > MAX_NAMED else "")
 

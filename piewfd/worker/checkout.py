@@ -93,7 +93,7 @@ def claim_folders(env: Mapping[str, str], queue: str) -> Iterator[WorkerFolders]
     for number in itertools.count(1):
         home = locations.store_home(env) / "workers" / f"{queue}-{number}"
         make_folder(home)
-        with lock.open_lock(home / "worker.lock") as file:
+        with lock.open_lock_file(home / "worker.lock") as file:
             if lock.try_lock(file):
                 runtime = locations.runtime_folder({**env, "PIEWF_HOME": str(home)})
                 make_runtime_folder(runtime)

@@ -9,7 +9,7 @@ import anyio
 
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.system.files import named, printable
+from piewfd.system.files import name_list, printable
 from piewfd.workspaces.exclusions import has_edits_over_setup, irreplaceable_files, is_regenerated
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.names import backup_refs, branch_prefix, cluster_refs, namespaces
@@ -54,9 +54,9 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
         if _STASH in refs:
             found.append((folder, "a stash"))
         if others := [ref.removeprefix("refs/") for ref in refs if ref != _STASH]:
-            found.append((folder, f"commits or tags that your repository lacks ({named(others)})"))
+            found.append((folder, f"commits or tags that your repository lacks ({name_list(others)})"))
     if ignored := await irreplaceable_files(git, root, origin.root):
-        found.append((root, f"files that git ignores ({named(ignored)})"))
+        found.append((root, f"files that git ignores ({name_list(ignored)})"))
     return [printable(f"{folder.relative_to(root.parents[1])} has {work}") for folder, work in found]
 
 
@@ -64,7 +64,7 @@ async def stray_files(worktrees: list[Worktree]) -> list[str]:
     """Describe the files that commands have left next to the worktrees, as `git worktree add ../fix` does."""
     folder, ours = Path(worktrees[0].root).parent, {SIDECARS, *(Path(each.root).name for each in worktrees)}
     others = sorted({each.name async for each in anyio.Path(folder).glob("*")} - ours)
-    return [f"{folder.name}/ has files that are in no worktree ({named(others)})"] if others else []
+    return [f"{folder.name}/ has files that are in no worktree ({name_list(others)})"] if others else []
 
 
 def _repositories_in(root: Path) -> list[Path]:

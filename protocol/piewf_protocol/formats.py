@@ -23,7 +23,7 @@ class Gauge(NamedTuple):
     limit: float
     percent: int
     crossing: str | None
-    """The most serious limit that has been crossed: `overrun`, `exhausted` or `soft`."""
+    """The worst crossing: `overrun` (past the hard limit), `exhausted` (stopped at it) or `soft`."""
     label: str | None
 
 

@@ -35,7 +35,7 @@ def store_home(env: Environment) -> Path:
 
 
 def lock_file(env: Environment) -> Path:
-    """Return the file that the store's daemon locks. It names the socket, for clients with another environment."""
+    """Return the file that the store's daemon locks. It holds the socket's path, for clients in another environment."""
     return store_home(env) / "daemon.lock"
 
 
@@ -60,7 +60,7 @@ def pi_agent_folder(env: Environment) -> Path:
     return expand_home(env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent", env)
 
 
-def pi_runtime(env: Environment) -> Path:
+def pi_install_folder(env: Environment) -> Path:
     """Return the folder in which `piewfctl runtime install` puts Pi. Its `bin` holds `pi`, `node` and `npm`."""
     return expand_home(env.get("XDG_DATA_HOME") or "~/.local/share", env) / "piewf" / f"pi-{PI_VERSION}"
 

@@ -11,7 +11,7 @@ import msgspec
 from piewf_protocol.base import Message
 
 LISTEN_AGAIN = signal.SIGURG
-"""Tells the daemon that its socket file is gone. Any other process ignores this signal by default."""
+"""A client sends this if the socket file is gone, and the daemon makes it again. Other processes ignore it."""
 
 
 class Holder(Message, frozen=True):
@@ -23,7 +23,7 @@ class Holder(Message, frozen=True):
     """The daemon's runtime folder. The next daemon may have a different one, as when cron starts it."""
 
 
-def open_lock(path: Path) -> BinaryIO:
+def open_lock_file(path: Path) -> BinaryIO:
     return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
 
 

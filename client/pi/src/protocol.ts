@@ -862,7 +862,7 @@ export interface Open {
   env: Record<string, string>;
 }
 
-/** Serve the page on loopback. Runs that it resumes or retries from now on get the caller's environment. */
+/** Serve the page on loopback. Any run that is resumed or retried from the page gets the caller's environment. */
 export interface OpenPage {
   runId?: string;
   port?: number;

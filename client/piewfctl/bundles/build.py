@@ -17,7 +17,7 @@ from piewf_protocol import __version__
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import Catalog, FunctionEntry, RoleEntry
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import pi_runtime
+from piewf_protocol.locations import pi_install_folder
 from piewf_protocol.methods import EditAliases, GetCatalog
 from piewf_protocol.versions import PI_VERSION
 from piewfctl.bundles.load import (
@@ -170,7 +170,7 @@ class _Esbuild:
         self._program = Path(found).absolute()
         self._env = {
             **os.environ,
-            "PATH": f"{path}{os.pathsep}{pi_runtime(os.environ) / 'bin'}",  # npm's esbuild may need Node.
+            "PATH": f"{path}{os.pathsep}{pi_install_folder(os.environ) / 'bin'}",  # npm's esbuild may need Node.
             "NODE_PATH": str(Path.cwd() / "node_modules"),
         }
 

@@ -242,7 +242,7 @@ def check_pi_and_node(env: Environment) -> tuple[CheckResult, CheckResult]:
         pi, private_node = CheckResult("pi", "not found", Finding("error", error.code, error.failure.message)), None
     else:
         pi = _check_pi(path, env)
-        is_private = Path(path).parent == locations.pi_runtime(env) / "bin"
+        is_private = Path(path).parent == locations.pi_install_folder(env) / "bin"
         private_node = str(Path(path).with_name("node")) if is_private else None
     # A Pi that works may be one binary, or have a Node of its own.
     return pi, _check_node(private_node or which("node", env), env, needed=pi.finding is not None)

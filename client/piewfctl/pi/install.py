@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import NODE_MODULES, Environment, expand_home, pi_agent_folder, pi_runtime
+from piewf_protocol.locations import NODE_MODULES, Environment, expand_home, pi_agent_folder, pi_install_folder
 from piewf_protocol.versions import PI_VERSION, is_older
 from piewfctl.system import run_program, which, write_atomically
 from piewfctl.text import tell
@@ -35,7 +35,7 @@ class Pi:
             found = which(str(expand_home(chosen, env).absolute()) if "/" in chosen else chosen, env)
             problem = f"PIEWF_PI is {chosen}, which is not a program. Point it at a `pi`, or unset it."
         else:
-            found = which("pi", env) or which(str(pi_runtime(env) / "bin" / "pi"), env)
+            found = which("pi", env) or which(str(pi_install_folder(env) / "bin" / "pi"), env)
             problem = "There is no `pi` on PATH. Run `piewfctl runtime install`, or point PIEWF_PI at one."
         if found is None:
             raise WorkflowError(Code.PI_UNAVAILABLE, problem)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import Environment, pi_runtime
+from piewf_protocol.locations import Environment, pi_install_folder
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
 from piewfctl.system import run_program, which, write_atomically
 
@@ -19,13 +19,13 @@ PI_PACKAGE = "@earendil-works/pi-coding-agent"
 
 def installed(env: Environment) -> Path | None:
     """Return the folder with `pi` and `node`, or None if either is missing, as when a linked Node was removed."""
-    folder = pi_runtime(env) / "bin"
+    folder = pi_install_folder(env) / "bin"
     return folder if (folder / "pi").exists() and (folder / "node").exists() else None
 
 
 def install(env: Environment, tell: Callable[[str], None]) -> Path:
     """Install the runtime unless it is already installed, and return the folder with its `pi` and `node`."""
-    root = pi_runtime(env)
+    root = pi_install_folder(env)
     root.mkdir(parents=True, exist_ok=True)
     with (root / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

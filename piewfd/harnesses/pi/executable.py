@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.locations import Environment, expand_home, pi_runtime
+from piewf_protocol.locations import Environment, expand_home, pi_install_folder
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
 from piewfd.system.processes import Output, capture
 
@@ -31,7 +31,7 @@ def find_pi(env: Environment, cwd: str) -> Path:
         )
     if (launcher := env.get(_LAUNCHER)) and Path(launcher).is_file():  # An update may have moved it.
         return Path(launcher)
-    if found := _which("pi", env, cwd) or _which(str(pi_runtime(env) / "bin" / "pi"), env, cwd):
+    if found := _which("pi", env, cwd) or _which(str(pi_install_folder(env) / "bin" / "pi"), env, cwd):
         return found
     raise WorkflowError(
         Code.PI_UNAVAILABLE,

@@ -61,7 +61,7 @@ class ScriptLanguage(Language):
         return await self._scripts.listed(context.resolver)
 
     async def validate(self, submission: Submission, *, thoroughly: bool) -> Validation:
-        """Check a script's syntax and literal calls. Unless `thoroughly`, Pi is not asked about one with errors."""
+        """Check a script's syntax and literal calls. Stop before consulting Pi at an error, unless `thoroughly`."""
         errors: list[Failure] = []
         warnings: dict[str, int | None] = {}
         dialect: Dialect | None = None
@@ -116,7 +116,7 @@ class ScriptLanguage(Language):
 
 
 async def _context_for(outline: Outline, submission: Submission, services: Services) -> LaunchContext:
-    """Return a script's launch context. Pi is asked if it has agents, or undefined names that may be functions."""
+    """Return a script's launch context. This consults Pi only if the script has agents, or may call functions."""
     caller, choices = submission.caller, submission.choices
     has_agents = "agent" in outline.kinds and not choices.on
     agents = [call for call in outline.calls if call.kind == "agent"]

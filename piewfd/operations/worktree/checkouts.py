@@ -18,7 +18,7 @@ from piewfd.operations.shell.handler import run_logged, run_unlogged
 from piewfd.operations.shell.invocation import CommandOptions
 from piewfd.store.layout import WORKTREES
 from piewfd.system.concurrency import Locks
-from piewfd.system.files import make_folder, named, remove_tree
+from piewfd.system.files import make_folder, name_list, remove_tree
 from piewfd.workspaces.creation import create_git_dir
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.provide import provide
@@ -217,7 +217,7 @@ async def provide_dependencies(
 
 
 async def _drop_links_to_checkout(repository: Repository, worktree: Worktree, inventory: Inventory) -> None:
-    """Untrack the symlinks into the user's checkout that an older worktree has, or a merge would replace their targets.
+    """Untrack the symlinks into the user's checkout that a converted worktree has. A merge would replace their targets.
 
     A link to one of the dependencies is deleted too, so that a copy can take its place.
     """
@@ -243,7 +243,7 @@ async def run_setup(context: OperationContext, repository: Repository, name: str
         result = await run_logged(context, settings.worktree_setup, _setup_options(context))
         if edited := await exclude_changes(repository):
             context.warn(
-                f"`worktreeSetup` has edited tracked files, and those edits are not committed: {named(edited)}. "
+                f"`worktreeSetup` has edited tracked files, and those edits are not committed: {name_list(edited)}. "
                 "If a merge in the worktree objects to them, `git checkout` them first."
             )
         if result["exitCode"] != 0:
@@ -257,7 +257,7 @@ async def run_setup(context: OperationContext, repository: Repository, name: str
 
 
 async def repeat_setup(context: OperationContext, repository: Repository, worktree: Worktree) -> None:
-    """Run the set-up again in a new checkout of work that has begun, for the sake of the files that git ignores."""
+    """Repeat the set-up and prepare steps in a new checkout, and undo their changes to all but ignored files."""
     setup = context.config.settings.worktree_setup
     if setup or worktree.preparation:
         await context.end_processes()  # those left by a set-up that a crash interrupted

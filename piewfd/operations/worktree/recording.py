@@ -13,7 +13,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested, Rollback, SavedFiles, Worktree
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
-from piewfd.system.files import MAX_NAMED, named, printable
+from piewfd.system.files import MAX_NAMED, name_list, printable
 from piewfd.workspaces import committing
 from piewfd.workspaces.committing import Snapshot, snapshot
 from piewfd.workspaces.exclusions import edited_after_setup, without_setup
@@ -99,7 +99,7 @@ class Committer:
                 raise WorkflowError(
                     Code.WORKTREE_FAILED,
                     f"The edits of `{request.title}` conflict with others that were made meanwhile, in "
-                    f"{named(conflicts)}. Its own are on {theirs}, and the others on {ours}. "
+                    f"{name_list(conflicts)}. Its own are on {theirs}, and the others on {ours}. "
                     "Merge them, or retry the run to redo it.",
                 )
         await self.record(request)
@@ -119,7 +119,8 @@ class Committer:
         commit = await git.commit_tree(tree, [seen], _LAUNCH_FOLDER_SUBJECT)
         if conflicts := await merge(repository, commit, "Merge the launch folder"):
             self.run.warn(
-                f"Workers do not see the launch folder's changes, which conflict with their own in {named(conflicts)}."
+                "Workers do not see the launch folder's changes, "
+                f"which conflict with their own in {name_list(conflicts)}."
             )
         await self.record(None)
 
@@ -167,7 +168,7 @@ class Committer:
             )
         )
         if author and (forced := [each for each in files if repository.is_unrecorded(each)]):
-            self.run.warn(f"A command has committed files of the set-up to {worktree.branch}: {named(forced)}")
+            self.run.warn(f"A command has committed files of the set-up to {worktree.branch}: {name_list(forced)}")
 
     async def _keep_branches(self, snapshot: Snapshot) -> str | None:
         try:
@@ -186,7 +187,8 @@ class Committer:
             await switch_to(repository, theirs)
         elif conflicts := await merge(repository, theirs, f"Merge the commits added to {worktree.branch} by hand"):
             self.run.warn(
-                f"Commits that were added to {worktree.branch} by hand conflict with the run's, in {named(conflicts)}. "
+                f"Commits that were added to {worktree.branch} by hand "
+                f"conflict with the run's, in {name_list(conflicts)}. "
                 f"The run's are on {blocked.pending_branch}: merge that into the branch."
             )
             return blocked
@@ -203,7 +205,7 @@ class Committer:
         if is_last and snapshot.status.conflicts:
             literal = [f":(literal){path}" for path in snapshot.status.conflicts]
             if marked := await repository.git.maybe("grep", "--files-with-matches", "^<<<<<<< ", "--", *literal):
-                warn(f"{worktree.branch} ends on conflicts that nobody resolved, in: {named(marked.splitlines())}")
+                warn(f"{worktree.branch} ends on conflicts that nobody resolved, in: {name_list(marked.splitlines())}")
         if left_behind and (is_last or not snapshot.is_busy):
             warn(
                 f"The worktree {worktree.name!r} has left its branch. What that held is kept as {left_behind}, "

@@ -113,7 +113,7 @@ class Subscribe(Method[Delivered], frozen=True, kw_only=True):
 
 
 class OpenPage(Method[PageAddress], frozen=True, kw_only=True):
-    """Serve the page on loopback. Runs that it resumes or retries from now on get the caller's environment."""
+    """Serve the page on loopback. Any run that is resumed or retried from the page gets the caller's environment."""
 
     method = "trajectory.open"
     run_id: RunId | None = None

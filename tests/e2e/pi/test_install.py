@@ -113,7 +113,7 @@ def test_pi_is_found_as_for_agents_and_nothing_changes_until_all_is_well(world, 
     assert settings.read_text() == '{"theme": '
 
     settings.unlink()
-    ours = locations.pi_runtime(world.env)
+    ours = locations.pi_install_folder(world.env)
     ours.parent.mkdir(parents=True)
     ours.symlink_to(runtime.parent)
     assert f"Start `{ours}/bin/pi`" in world.ctl("pi", "install", env=world.env | {"PATH": "/nowhere"}).stderr

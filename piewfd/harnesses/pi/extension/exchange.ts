@@ -29,7 +29,7 @@ export class Failure extends Error {
     return new Failure(error instanceof WorkflowError ? error.code : code, messageOf(error));
   }
 
-  toMessage(spent?: wire.Accounting): wire.Failed {
+  toFailedResponse(spent?: wire.Accounting): wire.Failed {
     const { code, message, hook } = this;
     return { type: "failed", failure: { code, message: message.slice(0, MESSAGE_LIMIT) }, spent, hook };
   }

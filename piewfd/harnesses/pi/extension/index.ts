@@ -91,7 +91,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
         const excess = new Failure("RPC_LIMIT_EXCEEDED", TOO_LARGE);
         if (open.has(number))
           queueMicrotask(() => exchange.halt(excess)); // Let the sender start waiting for its answer first.
-        else send(excess.toMessage());
+        else send(excess.toFailedResponse());
       };
       const exchange = new Exchange(send);
       const closed = handle(request, exchange).then((final) => {
@@ -127,6 +127,6 @@ async function handle(request: OpeningRequest, exchange: Exchange): Promise<Fina
   try {
     return await (HANDLERS[request.type] as Handler<OpeningRequest>)(request, exchange);
   } catch (error) {
-    return Failure.from(error, request.type === "runAgent" ? "AGENT_FAILED" : "CONFIG_ERROR").toMessage();
+    return Failure.from(error, request.type === "runAgent" ? "AGENT_FAILED" : "CONFIG_ERROR").toFailedResponse();
   }
 }

@@ -32,11 +32,13 @@ from piewfd.views.status.tree import tree
 
 
 async def diff(request: GetDiff, peer: Peer, supervisor: Supervisor) -> Diff:
+    """Return a run's changes as a patch."""
     caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
     return await diff_of(run, request.node, caller.env, supervisor, stat=request.stat)
 
 
 async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:
+    """Write a run as a folder of files."""
     output = Path(request.output)
     if not output.is_absolute() or "\0" in request.output:
         message = f"`output` must be an absolute path, which {request.output!r} is not."
@@ -82,6 +84,7 @@ _MOST_OPERATIONS = 200
 
 
 async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
+    """Handle `graph`: return a run, or a graph's file, as DOT."""
     if [request.run_id, request.script, request.script_path].count(None) != 2:
         raise WorkflowError(Code.INVALID_METADATA, "Give one of `runId`, `script` and `scriptPath`.")
     if request.run_id is not None:

@@ -14,7 +14,7 @@ from msgspec.json import encode
 from piewf_protocol.agents import Gate, Proceed, ToolStarted
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.host import LoadRegistry, RegistrySnapshot
-from piewf_protocol.locations import pi_runtime
+from piewf_protocol.locations import pi_install_folder
 from piewfd.harnesses.pi import host as host_module
 from piewfd.harnesses.pi import pool as pool_module
 from piewfd.harnesses.pi import process as process_module
@@ -267,7 +267,7 @@ async def test_the_longest_idle_host_makes_room_and_a_folder_made_anew_gets_a_ne
 def test_pi_is_looked_for_by_name_then_on_path_then_in_the_runtime(tmp_path):
     env = {"HOME": str(tmp_path), "PATH": "tools"}
 
-    runtime = program(pi_runtime(env) / "bin" / "pi", "")
+    runtime = program(pi_install_folder(env) / "bin" / "pi", "")
     assert find_pi(env, str(tmp_path)) == runtime
     on_path = program(tmp_path / "tools" / "pi", "")
     assert find_pi(env, str(tmp_path)) == on_path

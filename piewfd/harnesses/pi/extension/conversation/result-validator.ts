@@ -68,7 +68,7 @@ export class ResultValidator {
   /** Return the accepted result, which is paid for and so counts even if something failed later, or else the failure. */
   async outcome(spent: Accounting): Promise<Answered | Failed> {
     if (this.accepted) return { type: "answered", value: this.accepted.value, spent };
-    return (await this.#exchange.halted).toMessage(spent);
+    return (await this.#exchange.halted).toFailedResponse(spent);
   }
 
   /** The first time that a result comes with other calls, mark it premature, since it guesses at their output. */
