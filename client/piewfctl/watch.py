@@ -11,9 +11,9 @@ from rich.text import Text
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.formats import coarse_duration, compact, dollars, duration
 from piewf_protocol.methods import GetProviders, GetTree, List
-from piewf_protocol.results import Advice, Summary
+from piewf_protocol.results import Advice, RunDisplayState, Summary
 from piewf_protocol.states import ENDED, FINISHED, INACTIVE, NEEDS_PERSON
-from piewf_protocol.tree import GROUP_KINDS, DisplayState, Fact, Node, Reason, RunDisplayState, Tally, Tree
+from piewf_protocol.tree import GROUP_KINDS, DisplayState, Fact, Node, Reason, Tally, Tree
 from piewfctl.client import Client
 from piewfctl.progress.terminal import spinner
 from piewfctl.text import budget_lines, cells, first_line, plain, printable
@@ -95,7 +95,7 @@ def run_line(run: Summary, tree: Tree | None, layout: Layout, name_width: int = 
     label = Text(style.label.ljust(13 if is_in_table else 0), style.colour)
     run_id = Text(run.run_id[:8], "dim") if is_in_table or layout.fits(_TIME_WIDTH) else None
     tally = tree.tally if tree and (layout.fits(_TIME_WIDTH) or not is_in_table) else {}
-    took = run.usage.duration_ms + (max(0, layout.now - tree.at) if tree and not style.glyph else 0)
+    took = run.usage.duration_ms + (max(0, layout.now - tree.at) if tree and run.clock_running else 0)
     figures = "dry run" if run.simulated else dollars(run.usage.cost_usd)
     if layout.fits(_TIME_WIDTH):
         figures = _figures(run.usage.tokens, figures, duration(took), layout)
@@ -179,8 +179,9 @@ def _fact(fact: Fact, now: int) -> Text:
 def _progress(tally: Tally) -> Text | None:
     if not tally:
         return None
-    done = Text(f"{tally.get('completed', 0):,}/{sum(tally.values()):,}", "dim")
-    return _joined(done, Text(f"{tally['failed']:,} failed", "red") if tally.get("failed") else None)
+    failed = tally.get("failed", 0)
+    finished = Text(f"{tally.get('completed', 0) + failed:,}/{sum(tally.values()):,}", "dim")
+    return _joined(finished, Text(f"{failed:,} failed", "red") if failed else None)
 
 
 def _joined(*parts: Text | None) -> Text:

@@ -23,6 +23,12 @@ export function gauge(used, { soft, hard }, crossings) {
   return { limit, percent: limit ? Math.round((used / limit) * 100) : 100, crossing, label };
 }
 
+/** Counts a tally's operations: those that have completed or failed, and all. */
+export function progress(/** @type {Partial<Record<string, number>>} */ tally = {}) {
+  const operations = Object.values(tally).reduce((/** @type {number} */ sum, amount = 0) => sum + amount, 0);
+  return { finished: (tally.completed ?? 0) + (tally.failed ?? 0), operations };
+}
+
 /** Removes whole escape codes. Other control characters stay. */
 export function stripEscapes(/** @type {string} */ text) {
   return text.replace(ESCAPE_CODE, "");

@@ -12,6 +12,9 @@ from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import SessionReference
 
+RunDisplayState = RunStatus | Literal["needs_person", "stalled", "waiting"]
+"""The state to show a run in. The last three refine `running`; `waiting` means that nothing in the run is at work."""
+
 
 class DaemonInfo(Message, frozen=True):
     version: str
@@ -240,6 +243,8 @@ class Status(Message, frozen=True):
     nulls: Nulls | None = None
     advice: list[Advice] = []
     """What to type next, once the run has ended."""
+    display_state: RunDisplayState | None = None
+    """Left out if it equals `state`."""
 
 
 class Summary(Message, frozen=True):
@@ -262,6 +267,10 @@ class Summary(Message, frozen=True):
     """Whether it is a dry run."""
     nulls: int = 0
     """How many failures its script was given `null` for."""
+    display_state: RunDisplayState | None = None
+    """Left out if it equals `state`."""
+    clock_running: bool = False
+    """Whether the duration in `usage` is growing, so that a client may keep counting."""
 
 
 class Stopped(Message, frozen=True):

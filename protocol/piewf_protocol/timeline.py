@@ -5,9 +5,9 @@ from typing import Literal
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Accounting, Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.results import Blocker, Nulls, Summary, WorktreeSummary
+from piewf_protocol.results import Blocker, Nulls, RunDisplayState, Summary, WorktreeSummary
 from piewf_protocol.states import OperationStatus
-from piewf_protocol.tree import ArtifactKind, DisplayState, RunDisplayState, Tally
+from piewf_protocol.tree import ArtifactKind, DisplayState, Tally
 
 SegmentKind = Literal["queued", "waiting", "running", "reused"]
 """`queued` is for a slot or a provider. `waiting` is for a person, a child, a timer, the budget or another attempt."""
@@ -32,6 +32,8 @@ class Lane(Message, frozen=True):
     state: OperationStatus
     display_state: DisplayState
     stretches: list[Segment]
+    started_at: int | None = None
+    """When its work first began. Its duration counts from here, as in the tree."""
     ended_at: int | None = None
     parent: str | None = None
     """The ID of the lane that it is shown under."""

@@ -5,17 +5,14 @@ from typing import ClassVar, Literal
 from piewf_protocol.base import Message
 from piewf_protocol.budget import Accounting, Budget, Dimension
 from piewf_protocol.errors import Failure
-from piewf_protocol.results import Advice, Blocker, Summary, WorktreeSummary
-from piewf_protocol.states import OperationStatus, RunStatus
+from piewf_protocol.results import Advice, Blocker, RunDisplayState, Summary, WorktreeSummary
+from piewf_protocol.states import OperationStatus
 from piewf_protocol.terminal import Attachment
 
 Tally = dict[OperationStatus, int]
 
 DisplayState = OperationStatus | Literal["awaiting_input", "stalled", "reused"]
 """The state to show a row in. Unlike its status, it is `failed` for a command that exits with an error."""
-
-RunDisplayState = RunStatus | Literal["needs_person", "stalled", "waiting"]
-"""The state to show a run in. The last three refine `running`; `waiting` means that nothing in the run is at work."""
 
 GROUP_KINDS = ("phase", "scope")
 ATTACHMENT_LABELS: dict[Attachment, str] = {"held": "held", "working": "in a pane"}
@@ -62,7 +59,7 @@ class Node(Message, frozen=True):
     hidden: int = 0
     """How many operations below it a `limit` has left out."""
     tally: Tally = {}
-    """The number of operations below it, by state."""
+    """The number of operations below it, by state. One that has finished counts as what it is shown as."""
     worktree: str | None = None
     reused: bool = False
     error: Failure | None = None

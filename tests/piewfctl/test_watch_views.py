@@ -1,5 +1,7 @@
 """How `watch` and the progress lines lay out what the daemon sends."""
 
+from msgspec.structs import replace
+
 from piewf_protocol import events
 from piewf_protocol.budget import Accounting, Usage
 from piewf_protocol.results import Advice, Summary
@@ -46,6 +48,15 @@ def test_an_unknown_kind_of_operation_gets_an_ordinary_row_and_a_line_of_progres
     tracker = ProgressTracker()
     tracker.apply(events.OperationRequested(path="a", kind="http", digest="", title="docs", request=events.Payload()))
     assert tracker.apply(events.OperationCompleted(path="a", value=events.Payload()))[:2] == ("good", "docs")
+
+
+def test_a_runs_line_counts_what_failed_as_finished_and_its_clock_runs_only_if_the_daemon_says_so():
+    def line(run):
+        drawn = replace(tree(), run=run, tally={"completed": 1, "failed": 2, "queued": 3})
+        return lines(RunView(drawn), Layout(None, 15_000))[0]
+
+    assert line(RUN).endswith("3/6  2 failed  $0.00 0ms")
+    assert line(replace(RUN, clock_running=True)).endswith("3/6  2 failed  $0.00 15.0s")
 
 
 def test_wide_text_is_cut_by_columns():

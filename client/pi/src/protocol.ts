@@ -654,6 +654,7 @@ export interface Lane {
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
   displayState: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
   stretches: Segment[];
+  startedAt?: number;
   endedAt?: number;
   parent?: string;
   scope?: string[];
@@ -756,6 +757,8 @@ export interface Listed {
   subagent?: boolean;
   simulated?: boolean;
   nulls?: number;
+  displayState?: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
+  clockRunning?: boolean;
   legacy?: boolean;
 }
 
@@ -1239,6 +1242,7 @@ export interface Status {
   retroPath?: string;
   nulls?: Nulls;
   advice?: Advice[];
+  displayState?: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
 }
 
 /** Send an agent text to read before its next turn. `agent` is its number, ID, path or label. */
@@ -1287,6 +1291,8 @@ export interface Summary {
   subagent?: boolean;
   simulated?: boolean;
   nulls?: number;
+  displayState?: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
+  clockRunning?: boolean;
 }
 
 /** Whether the daemon accepted what a client sent. */

@@ -12,7 +12,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.formats import count, dollars, duration
 from piewf_protocol.methods import GetStatus, GetTree, List
-from piewf_protocol.results import AgentStatus, Status
+from piewf_protocol.results import AgentStatus, Status, Summary
 from piewf_protocol.states import ENDED
 from piewf_protocol.tree import ATTACHMENT_LABELS, GROUP_KINDS, Listed, Node, Reason, Tree
 from piewfctl.client import Client
@@ -33,6 +33,12 @@ from piewfctl.text import (
 _RECENT_RUNS = 50
 
 
+def _state(run: Status | Summary, note: str | None = None) -> str:
+    """Word a run's state, followed by a note and by the state that `watch` shows, if that is another."""
+    notes = ", ".join(filter(None, ["needs you" if run.display_state == "needs_person" else run.display_state, note]))
+    return f"{run.state} ({notes})" if notes else run.state
+
+
 def list_runs(client: Client, options: Namespace) -> None:
     folder, limit = (None, None) if options.all else (str(Path.cwd()), _RECENT_RUNS)
     runs = client.call(List(cwd=folder, limit=limit, legacy=True))
@@ -46,8 +52,7 @@ def list_runs(client: Client, options: Namespace) -> None:
             started = local_time(run.created_at)
             took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
             note = "read-only" if run.legacy else count(run.nulls, "null") if run.nulls else None
-            state = f"{run.state} ({note})" if note else run.state
-            rows.append((run.run_id[:8], run.workflow_name, state, started, took, cost, run.cwd))
+            rows.append((run.run_id[:8], run.workflow_name, _state(run, note), started, took, cost, run.cwd))
         print_table([row if options.all else row[:-1] for row in rows], spare=["TOOK", "STARTED", "FOLDER"])
     if not options.all and len(runs) >= _RECENT_RUNS:
         tell("Older runs are left out. --all lists every run.")
@@ -74,7 +79,7 @@ def status(client: Client, options: Namespace) -> None:
 
 
 def _status_facts(run: Status) -> list[tuple[str, str]]:
-    facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", run.state)]
+    facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", _state(run))]
     for blocker in run.waiting_on:
         context = None if blocker.context is None else msgspec.json.encode(blocker.context).decode()
         details = [blocker.message, blocker.prompt, context, " | ".join(blocker.choices)]
@@ -127,8 +132,8 @@ def why(client: Client, options: Namespace) -> None:
     tree = client.call(GetTree(run_id=options.run, limit=0, why=True))
     if options.json:
         return print_json(_why_as_json(tree))
-    run = tree.run
-    print(printable(f"{run.workflow_name} ({run.run_id[:8]}): {run.state.replace('_', ' ')} after {totals(run.usage)}"))
+    run, state = tree.run, _state(tree.run).replace("_", " ")
+    print(printable(f"{run.workflow_name} ({run.run_id[:8]}): {state} after {totals(run.usage)}"))
     for warning in tree.warnings:
         print(printable(f"Warning: {warning}", keep="\n"))
     for reason in tree.why:
@@ -184,7 +189,8 @@ def inspect(client: Client, options: Namespace) -> None:
         for name, runs in sessions.items():
             for run in runs:
                 outcome = first_line(str(run.error)) if run.error else totals(run.usage)
-                rows.append((name, run.run_id[:8], run.workflow_name, run.state, local_time(run.created_at), outcome))
+                started = local_time(run.created_at)
+                rows.append((name, run.run_id[:8], run.workflow_name, _state(run), started, outcome))
         print_table(rows, spare=["STARTED"])
     else:
         _print_in_full(client, sessions)
@@ -208,7 +214,7 @@ def _print_in_full(client: Client, sessions: Sessions) -> None:
     for name, runs in sessions.items():
         print("Launched outside Pi" if name == _NO_SESSION else printable(f"Session {name}"))
         for run in runs:
-            facts = f"{run.state}, {totals(run.usage)}, started {local_time(run.created_at)}"
+            facts = f"{_state(run)}, {totals(run.usage)}, started {local_time(run.created_at)}"
             print(printable(f"  {run.run_id[:8]}  {run.workflow_name} ({facts})"))
             if run.error:
                 print(printable(f"    {first_line(str(run.error))}"))

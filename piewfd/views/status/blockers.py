@@ -10,9 +10,8 @@ from piewf_protocol.commands import option
 from piewf_protocol.errors import NextStep
 from piewf_protocol.events import QuestionAsked, RemoteBlocked
 from piewf_protocol.governor import Delay
-from piewf_protocol.results import Blocker
+from piewf_protocol.results import Blocker, RunDisplayState
 from piewf_protocol.states import NEEDS_PERSON, RunStatus
-from piewf_protocol.tree import RunDisplayState
 from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.advice import step

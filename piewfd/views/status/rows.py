@@ -37,6 +37,7 @@ class Row(Struct, eq=False):
     spent: Accounting = _NOTHING_SPENT
     started_at: int | None = None
     last_event_at: int | None = None
+    """Once the row has finished, its duration is the time from `started_at` to this, in every client."""
     own_states: _States | None = None
     own_spent: Accounting = _NOTHING_SPENT
     """This and `own_states` are what the row's own operation last added to the totals of its ancestors."""
@@ -49,10 +50,11 @@ class Row(Struct, eq=False):
 
     @property
     def tally(self) -> Tally:
-        """The number of operations below the row, by state."""
+        """The number of operations below the row, by state. One that has finished counts as what it is shown as."""
         tally: Tally = {}
-        for (state, _), number in self.counts.items():
+        for (status, shown), number in self.counts.items():
             if number:
+                state = shown if shown in FINISHED else status
                 tally[state] = tally.get(state, 0) + number
         return tally
 
@@ -83,11 +85,11 @@ class Row(Struct, eq=False):
         """Count the operations below the row whose own display state is one of those."""
         return sum(number for (_, state), number in self.counts.items() if state in wanted)
 
-    def update_totals(self, at: int) -> None:
-        """Bring the totals of the row's ancestors up to date, after its operation changed at that time."""
+    def update_totals(self, run: RunState, at: int) -> None:
+        """Bring the totals of the row and its ancestors up to date, after its operation changed at that time."""
         operation = self.operation
         assert operation
-        states, spent, started_at = _states_of(operation), _NOTHING_SPENT, operation.started_at
+        states, spent, started_at = _states_of(operation, run), _NOTHING_SPENT, operation.started_at
         for attempt in operation.agent.attempts:
             spent = _sum(spent, attempt.spent)
         added = spent if self.own_spent is _NOTHING_SPENT else spent - self.own_spent
@@ -98,6 +100,7 @@ class Row(Struct, eq=False):
             row.counts[states] = row.counts.get(states, 0) + 1
             if added is not _NOTHING_SPENT and row.ancestors:  # the run keeps its own total
                 row.spent = _sum(row.spent, added)
+        for row in (self, *self.ancestors):
             if started_at and (row.started_at is None or started_at < row.started_at):
                 row.started_at = started_at
             if row.last_event_at is None or at > row.last_event_at:
@@ -121,7 +124,10 @@ class Grouping:
             while entered and entered[-1][1] < operation.request.seq:
                 grouping.phase(*entered.pop())
             if operation.is_shown:
-                grouping.add(operation).update_totals(operation.last_event_at)
+                ended_with_run = run.state in ENDED and operation.path in run.unsettled
+                grouping.add(operation).update_totals(
+                    run, run.updated_at if ended_with_run else operation.last_event_at
+                )
         for name in [*run.phases, *([] if run.state in ENDED else run.created.phases)]:
             grouping.phase(name)
         return grouping
@@ -164,20 +170,25 @@ class Grouping:
 
     def _group_state(self, row: Row) -> OperationStatus:
         """Return a phase's or a scope's status. It is unfinished while any operation in it is, or more may come."""
-        run, tally = self._run, row.tally
+        run = self._run
+        # Neither a command's exit code nor a timer that was no longer needed keeps a group from completing.
+        states = {shown if shown == "completed" else status for (status, shown), number in row.counts.items() if number}
         is_open = row.phase == run.phase and (row.kind == "phase" or run.open_scopes[row.scope] > 0)
         own = ENDS_AS.get(run.state, "running") if is_open else None
-        state = next((each for each in GROUP_STATES if each in tally or each == own), None)
+        state = next((each for each in GROUP_STATES if each in states or each == own), None)
         if state is None:  # an empty phase, which may be only planned
             return "completed" if run.state in ENDED or row.phase in run.phases else "queued"
         return state if state in FINISHED else "paused" if run.state in HALTED else "running"
 
 
-def _states_of(operation: Operation) -> _States:
+def _states_of(operation: Operation, run: RunState) -> _States:
     """Return an operation's status in the tree, and its display state without regard to the clock or its children."""
     state = operation.state
     if state == "completed":  # a command that exits with an error completes too, but a tick would mislead
         return state, "failed" if operation.exit_code != 0 else "reused" if operation.reused_from else state
+    if state == "cancelled" and operation.policy.background:
+        was_cut_short = run.state != "completed" and operation.path in run.unsettled
+        return state, state if was_cut_short else "completed"  # the program cleared it, or had no need of it
     if state == "queued" and operation.question_name:
         return "paused", "awaiting_input"
     return state, "waiting_for_child" if operation.only_waits else state

@@ -7,10 +7,18 @@ import msgspec
 
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
-from piewf_protocol.results import AgentStatus, Blocker, DryRun, RunResult, Status, Summary, WorktreeSummary
+from piewf_protocol.results import (
+    AgentStatus,
+    Blocker,
+    DryRun,
+    RunDisplayState,
+    RunResult,
+    Status,
+    Summary,
+    WorktreeSummary,
+)
 from piewf_protocol.states import ENDED
 from piewf_protocol.timeline import RunOverview
-from piewf_protocol.tree import RunDisplayState
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
@@ -29,6 +37,7 @@ def status(
         run_id=run.run_id,
         workflow_name=run.created.name,
         state=run.state,
+        display_state=_refined_state(run, now),
         cwd=run.created.cwd,
         run_directory=str(directory),
         created_at=run.created.at,
@@ -69,7 +78,14 @@ def summary(run: RunState, directory: Path, now: int | None = None) -> Summary:
         subagent=run.created.subagent,
         simulated=run.created.dry_run,
         nulls=len(run.nulls),
+        display_state=_refined_state(run, now),
+        clock_running=run.is_working,
     )
+
+
+def _refined_state(run: RunState, now: int | None) -> RunDisplayState | None:
+    shown = run_display_state(run, list(blockers(run)), now or 0)
+    return None if shown == run.state else shown
 
 
 def result(run: RunState, directory: Path, value: bytes | None, overtaken_by: str | None = None) -> RunResult:

@@ -105,7 +105,7 @@ class _NodeBuilder:
 
     def _node(self, row: Row) -> Node:
         (state, display_state), title, operation = self._grouping.states(row, self._now), row.title, row.operation
-        timed, error = operation or row, visible_error(operation) if operation else None
+        error = visible_error(operation) if operation else None
         node = Node(
             id=row.id,
             kind=row.kind,
@@ -113,8 +113,8 @@ class _NodeBuilder:
             state=state,
             display_state=None if display_state == state else display_state,
             trail=row.position(title)[1],
-            started_at=timed.started_at,
-            ended_at=timed.last_event_at if state in FINISHED else None,
+            started_at=row.started_at,
+            ended_at=row.last_event_at if state in FINISHED else None,
             error=brief(error) if self._is_limited else error,
             stalled=display_state == "stalled",
             worktree=operation.worktree if operation else None,
@@ -168,7 +168,9 @@ def _activity(node: Node) -> Iterator[Fact]:
         yield Fact(ATTACHMENT_LABELS[node.attached], "warning")
     if node.tool_calls:
         yield Fact(", ".join(call.name for call in node.tool_calls), "active")
-    if node.kind == "wait":
+    if node.state == "cancelled" and node.display_state == "completed":
+        yield Fact("no longer needed")
+    elif node.kind == "wait":
         yield Fact("waited") if is_finished else Fact("waits", until=node.until)
     if node.state == "completed" and node.display_state == "failed":
         yield Fact("killed" if node.exit_code is None else f"exit {node.exit_code}", "warning")

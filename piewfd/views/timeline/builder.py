@@ -14,7 +14,7 @@ from piewf_protocol import events
 from piewf_protocol.events import Event
 from piewf_protocol.results import Blocker
 from piewf_protocol.scope import Scope
-from piewf_protocol.states import ENDED, HALTED, INACTIVE, RunStatus
+from piewf_protocol.states import ENDED, FINISHED, HALTED, INACTIVE, RunStatus
 from piewf_protocol.timeline import CostPoint, IdlePeriod, LogLine, Timeline, ToolSpan
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
@@ -91,7 +91,7 @@ class TimelineBuilder:
         """Return what changed after the event `after`. `waiting_on` replaces the blockers in the log."""
         while self._stale_totals:
             row, at = self._stale_totals.popitem()
-            row.update_totals(at)
+            row.update_totals(self.state, at)
         state, created, waiting_on = self.state, self.state.created, waiting_on or list(blockers(self.state))
         about, fork = summary(state, directory, now), created.ancestry.fork if created.ancestry else None
         unfinished = (history.operation for history in self._unfinished.values())
@@ -140,8 +140,6 @@ class TimelineBuilder:
             self._commit_count += 1
         if has_moved:
             self._graph_seq = event.seq
-            if state.state in ENDED:
-                self._leave_phase(state.phase, event.at)
             if {was, state.state} & (HALTED | ENDED):  # the state of a phase or a scope depends on these
                 self._mark_changed(row for row in self._grouping.root.children.values() if row.kind == "phase")
                 self._mark_changed(chain.from_iterable(self._scope_rows.values()))
@@ -189,8 +187,8 @@ class TimelineBuilder:
                 line = LogLine(event.at, "warning", f"A failure became null. {brief(without_tool_output(event.error))}")
                 self._lines.put(event.seq, line, event.seq)
             case events.PhaseEntered():
-                self._leave_phase(old_phase, event.at)
-                self._mark_changed([self._grouping.phase(event.name, event.seq, event.at)])
+                names = [event.name] if old_phase is None else [old_phase, event.name]
+                self._mark_changed(self._grouping.phase(name, event.seq, event.at) for name in names)
                 for key in product([old_phase, event.name], self._open_scopes):
                     self._mark_changed(self._scope_rows.get(key, ()))
             case events.StageEvent():
@@ -216,7 +214,7 @@ class TimelineBuilder:
         self._rows.put(path, history.row, self.state.seq)
         if path in self._open_calls and operation.state not in ("running", "waiting_for_child", "queued"):
             self._abort_calls(path, at)
-        if history.ended_at is not None:
+        if operation.state in FINISHED:
             del self._unfinished[path]
             was_awaited = operation.outcome or not operation.policy.background
             if was_awaited and not operation.reused_from:
@@ -225,12 +223,6 @@ class TimelineBuilder:
     def _mark_changed(self, rows: Iterable[Row]) -> None:
         for row in rows:
             self._rows.put(row.id, row, self.state.seq)
-
-    def _leave_phase(self, name: str | None, at: int) -> None:
-        if name is not None:
-            row = self._grouping.phase(name)
-            row.last_event_at = at
-            self._mark_changed([row])
 
     def _abort_calls(self, path: str, at: int) -> None:
         """End an agent's open tool calls as failed. The log has no end for a call that was interrupted."""

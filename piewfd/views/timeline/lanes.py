@@ -25,15 +25,13 @@ class OperationHistory(msgspec.Struct):
     row: Row
     follows: str | None
     segments: list[Segment] = []
-    ended_at: int | None = None
     last_child: str | None = None
     diff_node: str | None = None
 
     def update(self, at: int) -> None:
-        """Start a new segment, or end the last one, if the operation's state changed at that time."""
+        """Start a new segment if the operation's state changed at that time."""
         operation = self.operation
         if operation.state in FINISHED:
-            self.ended_at = at
             if operation.reused_from:
                 self.segments = [Segment("reused", at)]
         elif (kind := _segment_kind(operation)) != (self.segments[-1].doing if self.segments else None):
@@ -51,7 +49,8 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
         title=title,
         state=state,
         display_state=display_state,
-        stretches=history.segments[:] if history else [Segment("running", row.created_at)],
+        stretches=history.segments[:] if history else [Segment("running", row.started_at or row.created_at)],
+        started_at=row.started_at,
         ended_at=row.last_event_at or row.created_at if state in FINISHED else None,
         parent=parent,
         scope=scopes,
@@ -65,7 +64,6 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
     return replace(
         lane,
         state=operation.state,
-        ended_at=history.ended_at,
         follows=history.follows,
         last_child=history.last_child,
         reused_from=operation.reused_from,

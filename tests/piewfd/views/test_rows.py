@@ -42,7 +42,9 @@ def branch(name):
 
 def played(*history):
     """Fold the events, checking after each that the timeline's changes add up to the rows of the tree."""
-    numbered = [replace(each, seq=seq) for seq, each in enumerate([events.RunMoved(state="running"), *history], 2)]
+    numbered = [
+        replace(each, seq=seq, at=seq) for seq, each in enumerate([events.RunMoved(state="running"), *history], 2)
+    ]
     return checked(created(), numbered)
 
 
@@ -57,20 +59,24 @@ def checked(first, rest):
     return builder
 
 
+def period(row):
+    return row.started_at and (row.started_at, row.ended_at)
+
+
 def rows(nodes, parent=None):
     for node in nodes:
-        yield node.id, parent, node.trail, node.title, node.shown_state, node.tally
+        yield node.id, parent, node.trail, node.title, node.shown_state, node.tally, period(node)
         yield from rows(node.children, node.id)
 
 
 def lane_rows(lanes, parent=None):
     for lane in sorted((each for each in lanes.values() if each.parent == parent), key=lambda each: each.seq):
-        yield lane.id, parent, lane.scope, lane.title, lane.display_state, lane.tally
+        yield lane.id, parent, lane.scope, lane.title, lane.display_state, lane.tally, period(lane)
         yield from lane_rows(lanes, lane.id)
 
 
 def shown(builder, now=0):
-    return {"/".join([*trail, title]): state for _, _, trail, title, state, _ in rows(tree_of(builder, now).nodes)}
+    return {"/".join([*trail, title]): state for _, _, trail, title, state, *_ in rows(tree_of(builder, now).nodes)}
 
 
 def tree_of(builder, now=0):
@@ -122,10 +128,11 @@ def test_a_command_that_exited_with_an_error_is_shown_as_failed(exit_code, state
     [node] = tree_of(run).nodes
     assert (node.state, node.shown_state) == ("completed", state)
     assert [fact.text for fact in node.activity] == [*facts, "reused"]
+    assert tree_of(run).tally == {"failed" if exit_code else "completed": 1}
 
 
 def test_a_stall_reaches_the_timeline_although_no_event_marks_it():
-    run, later = played(*starts("slow")), STALLED_MS + 1
+    run, later = played(*starts("slow")), STALLED_MS + 5
 
     changes = run.timeline(Path(), later, after=run.state.seq)
 
@@ -135,7 +142,30 @@ def test_a_stall_reaches_the_timeline_although_no_event_marks_it():
 
 @pytest.mark.parametrize(("kind", "state"), [("rate_limit", "waiting"), ("login", "needs_person")])
 def test_a_run_that_waits_for_its_provider_is_not_shown_as_running(kind, state):
-    assert tree_of(played(asks("a"), events.RunDelayed(delays=[Delay(kind, "")]))).display_state == state
+    waiting = tree_of(played(asks("a"), events.RunDelayed(delays=[Delay(kind, "")])))
+
+    assert waiting.display_state == waiting.run.display_state == state
+    assert not waiting.run.clock_running
+    assert tree_of(played(*starts("a"))).run.clock_running
+
+
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [
+        ([events.OperationCancelled(path="timer"), events.RunMoved(state="stopped")], "completed"),
+        ([events.RunCompleted(value=EMPTY)], "completed"),
+        ([events.RunMoved(state="stopped")], "cancelled"),
+    ],
+    ids=["cleared", "left behind", "cut short"],
+)
+def test_a_timer_that_the_script_did_not_need_is_no_unfinished_work(ending, state):
+    timer = asks("timer", "wait", phase="Work", policy=events.CallPolicy(background=True))
+    work = [events.PhaseEntered(name="Work"), timer, events.WaitStarted(path="timer", until=60_000)]
+
+    run = played(*work, events.PhaseEntered(name="Ship"), *ending)
+
+    [phase, _] = tree_of(run).nodes
+    assert (phase.shown_state, phase.children[0].shown_state, phase.tally) == (state, state, {state: 1})
 
 
 def test_an_unknown_kind_of_operation_gets_a_row_that_names_the_kind():

@@ -86,6 +86,15 @@ test("a run that waits for an answer is redrawn only while other work goes on", 
   assert.deepEqual([waiting(0), waiting(1)].map(isMoving), [false, true]);
 });
 
+test("a run's line counts what failed as finished, and its clock runs only if the daemon says so", () => {
+  const line = (clockRunning: boolean) => {
+    const run = tree([], { tally: { completed: 1, failed: 2, queued: 3 } }, { clockRunning });
+    return squeezed(card(run, { ...LOOK, now: NOW + 15_000 }, 80, 9))[0];
+  };
+
+  assert.deepEqual([false, true].map(line), ["● flow running 3/6 2 failed 0s", "● flow running 3/6 2 failed 15s"]);
+});
+
 test("users' text loses its escape codes, and never makes a line too wide", () => {
   const title = `\x1b]8;;x\x07link\x1b]8;;\x07 \x1b[31m\u202e${"漢字".repeat(40)}`;
   assert.ok(oneLine(title).startsWith("link \ufffd漢字"));

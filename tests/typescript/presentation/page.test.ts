@@ -9,11 +9,12 @@ const embedded: Record<string, unknown> = { report: null, states: { ended: ["com
 const getElementById = (id: string) => ({ textContent: JSON.stringify(embedded[id]) });
 Object.assign(globalThis, { document: { getElementById } });
 
+const { progress } = await import("../../../piewfd/server/web/page/base/formats.mjs");
 const { plain } = await import("../../../piewfd/server/web/page/base/text.js");
 const { Run } = await import("../../../piewfd/server/web/page/data/run.js");
 const { app, initialRunView } = await import("../../../piewfd/server/web/page/data/state.js");
 const { percentIn, shownSpan } = await import("../../../piewfd/server/web/page/gantt/axis.js");
-const { progressOf, rowsOf, timeSpent } = await import("../../../piewfd/server/web/page/gantt/rows.js");
+const { elapsed, rowsOf, timeSpent } = await import("../../../piewfd/server/web/page/gantt/rows.js");
 
 beforeEach(() => void Object.assign(app, initialRunView()));
 
@@ -45,7 +46,7 @@ test("lanes are nested as the daemon says, in the order in which they began", ()
   const run = review();
 
   assert.deepEqual(outline(run), ["plan", "review", "  api", "  docs"]);
-  assert.deepEqual(rowsOf(run).map(progressOf)[1], { finished: 1, operations: 2 });
+  assert.deepEqual(progress(rowsOf(run)[1]?.lane?.tally), { finished: 1, operations: 2 });
 });
 
 test("a lane moves when a later response gives it another parent", () => {
@@ -90,6 +91,20 @@ test("a lane's time is added up by what it was doing", () => {
   ];
 
   assert.deepEqual(timeSpent(lane("a", 2, { stretches }), 35), { queued: 15, running: 20 });
+});
+
+test("a row's duration counts from its first start, as in the tree, and one that never started has none", () => {
+  const stretches: Lane["stretches"] = [{ doing: "queued", since: 0 }];
+  const lanes = [
+    lane("limited", 2, { state: "completed", stretches, startedAt: 100, endedAt: 634 }),
+    lane("busy", 3, { stretches, startedAt: 900 }),
+    lane("deferred", 4, { state: "queued", stretches, startedAt: 100 }),
+    lane("instant", 5, { state: "completed", stretches, endedAt: 5 }),
+  ];
+
+  const times = rowsOf(new Run(timeline(5, { lanes }))).map((row) => elapsed(row, 1000));
+
+  assert.deepEqual(times, ["534ms", "100ms", "", ""]);
 });
 
 test("a night's wait leaves most of the axis to the work", () => {

@@ -75,10 +75,6 @@ export function byAttention(a: Summary, b: Summary): number {
   return rank(a) - rank(b) || (hasEnded(a.state) ? b.updatedAt - a.updatedAt : b.createdAt - a.createdAt);
 }
 
-export function total(tally: Tree["tally"] = {}): number {
-  return Object.values(tally).reduce((sum, amount) => sum + amount, 0);
-}
-
 /** Lists how many operations are in each state. */
 export function tallyText(tally: Tree["tally"], paint: Paint): string {
   const counts = ATTENTION.map((state) => {
@@ -90,5 +86,5 @@ export function tallyText(tally: Tree["tally"], paint: Paint): string {
 
 /** Returns a run's usage, adding the time that it has been at work since the snapshot. */
 export function usageAt({ run, at }: Pick<Tree, "run" | "at">, now: number): Usage {
-  return isAtWork(run.state) ? { ...run.usage, durationMs: run.usage.durationMs + Math.max(now - at, 0) } : run.usage;
+  return run.clockRunning ? { ...run.usage, durationMs: run.usage.durationMs + Math.max(now - at, 0) } : run.usage;
 }

@@ -3,9 +3,9 @@
 import { describe } from "../daemon/errors.ts";
 import type { Blocker, Failure, Node, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
-import { byAttention, type DrawOptions, isAtWork, total, usageAt } from "./appearance.ts";
+import { byAttention, type DrawOptions, isAtWork, usageAt } from "./appearance.ts";
 import { budgetRows } from "./figures.ts";
-import { count, whole } from "./formats.mjs";
+import { count, progress, whole } from "./formats.mjs";
 import { displayState, flatten, isContainer, isFailedOrStalled, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
 import { clip, oneLine, wrapped } from "./text.ts";
 
@@ -99,7 +99,7 @@ function outline(tree: Tree, look: DrawOptions, width: number, height: number): 
   }
   const rows = flatten(pruned(tree.nodes, mostImportant(all, height - 1)));
   const lines = rows.map((row) => nodeLine(row, look, width));
-  const left = total(tree.tally) - rows.filter((row) => !isGroup(row.node)).length;
+  const left = progress(tree.tally).operations - rows.filter((row) => !isGroup(row.node)).length;
   return rows.length && left > 0 ? [...lines, look.paint.fg("dim", `  … ${whole(left)} more`)] : lines;
 }
 

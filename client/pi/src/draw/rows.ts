@@ -3,8 +3,8 @@
 import { visibleWidth } from "@earendil-works/pi-tui";
 import type { Node, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
-import { type DisplayState, type DrawOptions, isAtWork, mark, total, usageAt, word } from "./appearance.ts";
-import { compact, dollars, coarseDuration as duration, whole } from "./formats.mjs";
+import { type DisplayState, type DrawOptions, isAtWork, mark, usageAt, word } from "./appearance.ts";
+import { compact, dollars, coarseDuration as duration, progress, whole } from "./formats.mjs";
 import { clip, joined, oneLine, spread } from "./text.ts";
 
 const FIGURES_WIDTH = 25;
@@ -79,7 +79,7 @@ export function runLine(tree: Tree, look: DrawOptions, width: number): string {
   const state = tree.displayState ?? tree.run.state; // a tree that an earlier version saved has none
   const { tokens, costUsd, durationMs } = usageAt(tree, look.now);
   const name = paint.bold(clip(oneLine(tree.run.workflowName), Math.floor(width / 3)));
-  const left = joined([`${mark(state, look)} ${name}`, word(state, paint), progress(tree.tally, look)], "  ");
+  const left = joined([`${mark(state, look)} ${name}`, word(state, paint), progressText(tree.tally, look)], "  ");
   return spread(left, paint.fg("muted", columns(tokens, costUsd, duration(durationMs), width)), width);
 }
 
@@ -104,10 +104,10 @@ function columns(tokens: number, cost: number, time: string, width: number): str
   return `${compact(tokens).padStart(5)} tok${dollars(cost).padStart(8)}${time.padStart(8)}`;
 }
 
-function progress(tally: Node["tally"], { paint }: DrawOptions): string {
-  const all = total(tally);
+function progressText(tally: Node["tally"], { paint }: DrawOptions): string {
+  const { finished, operations: all } = progress(tally);
   const failed = tally?.failed && paint.fg("error", `${whole(tally.failed)} failed`);
-  return all ? joined([paint.fg("muted", `${whole(tally?.completed ?? 0)}/${whole(all)}`), failed || ""], "  ") : "";
+  return all ? joined([paint.fg("muted", `${whole(finished)}/${whole(all)}`), failed || ""], "  ") : "";
 }
 
 function heading(node: Node, { paint }: DrawOptions): string {
@@ -134,5 +134,5 @@ function activity(node: Node, look: DrawOptions): string {
     const time = since ? duration(now - since) : until ? countdown(until, now) : "";
     return paint.fg(FACT_COLOURS[tone], joined([oneLine(text), time], " "));
   });
-  return joined([progress(node.tally, look), ...facts], " ");
+  return joined([progressText(node.tally, look), ...facts], " ");
 }

@@ -4,9 +4,8 @@
 /** @import { Lane, Segment, ToolSpan } from "../types.d.ts" */
 /** @import { Span } from "./axis.js" */
 import { h } from "../base/dom.js";
-import { dollars, duration, whole } from "../base/formats.mjs";
+import { dollars, duration, progress, whole } from "../base/formats.mjs";
 import { icon, mark } from "../base/icons.js";
-import { hasEnded } from "../data/source.js";
 import { app } from "../data/state.js";
 import { percentIn } from "./axis.js";
 
@@ -109,13 +108,14 @@ function callRow(call) {
 }
 
 /**
- * Counts the operations below a row: those that have finished, and all.
+ * Formats how long a row has run, or returns nothing if it has not started or is halted.
  * @param {Row} row
+ * @param {number} now
  */
-export function progressOf({ lane }) {
-  const tally = Object.entries(lane?.tally ?? {});
-  const sum = (/** @type {typeof tally} */ entries) => entries.reduce((total, [, amount]) => total + amount, 0);
-  return { finished: sum(tally.filter(([state]) => hasEnded(state))), operations: sum(tally) };
+export function elapsed({ lane, call, end }, now) {
+  const start = (lane ?? call)?.startedAt;
+  const isHalted = lane?.state === "queued" || lane?.state === "paused";
+  return start === undefined || isHalted ? "" : duration((end ?? now) - start);
 }
 
 export const ROW_PX = 28;
@@ -133,9 +133,7 @@ const FINEST = 0.2;
 export function rowView(run, row, index, span) {
   const { lane } = row;
   const { scope = [], cost = 0 } = lane ?? {};
-  const { operations, finished } = progressOf(row);
-  const spent = lane && !isGroup(row) ? timeSpent(lane, run.now) : { running: (row.end ?? run.now) - row.start };
-  const time = (spent.running ?? 0) + (spent.waiting ?? 0);
+  const { operations, finished } = progress(lane?.tally);
   const trail = [...scope.slice(-2), row.kind === "shell" ? "$ " : ""].join(" › ");
   const label = h(
     "div.label",
@@ -145,7 +143,7 @@ export function rowView(run, row, index, span) {
     h("span.name", { title: [...scope, row.title].join(" › ") }, trail && h("span.trail", trail), row.title),
     operations > 0 && h("span.tally", `${whole(finished)}/${whole(operations)}`),
     h("span.figure.spend", cost > 0 && dollars(cost)),
-    h("span.figure", "running" in spent || "waiting" in spent ? duration(time) : Object.keys(spent).at(-1)),
+    h("span.figure", elapsed(row, run.now) || (["queued", "reused"].includes(row.state) && row.state)),
   );
   const properties = {
     id: `row-${index}`,

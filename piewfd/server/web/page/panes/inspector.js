@@ -6,13 +6,13 @@
 /** @import { Lane } from "../types.d.ts" */
 import { button, iconButton, tabs, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { compact, dollars, duration, whole } from "../base/formats.mjs";
+import { compact, dollars, duration, progress, whole } from "../base/formats.mjs";
 import { pill } from "../base/icons.js";
 import { clock, plain } from "../base/text.js";
 import { rerunLanes, steerAgent } from "../data/actions.js";
 import { call, hasEnded, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
-import { isGroup, progressOf, rowsOf, timeSpent } from "../gantt/rows.js";
+import { elapsed, isGroup, rowsOf, timeSpent } from "../gantt/rows.js";
 import { runLink } from "./header.js";
 import { artifactView, diffView, Reader } from "./reader.js";
 
@@ -99,13 +99,13 @@ function readText(run, lane, kind) {
  * @returns {[string, Child | 0][]}
  */
 function factsOf(run, row) {
-  const { lane, start, end } = row;
-  const [{ operations, finished }, cost] = [progressOf(row), lane?.cost];
+  const { lane, start } = row;
+  const [{ operations, finished }, cost] = [progress(lane?.tally), lane?.cost];
   const began = `${clock(start)}, ${duration(start - run.latest.run.createdAt)} into the run`;
   if (!lane || isGroup(row)) {
     return [
       ["Began", began],
-      ["Time", duration((end ?? run.now) - start)],
+      ["Time", elapsed(row, run.now)],
       ["Finished", operations && `${whole(finished)} of ${whole(operations)}`],
       ["Cost", cost && dollars(cost)],
     ];
