@@ -99,6 +99,12 @@ def test_a_remote_operation_is_queued_until_a_worker_has_it():
     assert [(lane.queue, lane.worker) for lane in drawn.lanes] == [("gpu", "box")]
 
 
+def test_an_unknown_kind_of_operation_runs_from_its_start_to_its_outcome():
+    drawn = timeline(asks("docs", 1, kind="http"), events.OperationStarted(path="docs", at=2), ends("docs", 5))
+    assert stretches(drawn) == {"docs": [("queued", 1), ("running", 2), 5]}
+    assert [(lane.started_at, lane.display_state) for lane in drawn.lanes] == [(2, "completed")]
+
+
 def test_an_answer_holds_only_what_has_changed():
     history = [*(asks(str(number), 1) for number in range(100)), starts("7", 2)]
     assert [lane.id for lane in timeline(*history, after=102).lanes] == ["7"]
