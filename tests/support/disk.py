@@ -42,6 +42,10 @@ class Disk:
         os.close(descriptor)
         stop_machine(self._world)
         self.unmount()
+        # A sandbox of another test may still hold the old mount, and the same image would lead back to its dead disk.
+        copy = self._image.with_suffix(".copy")
+        subprocess.run(["cp", "--sparse=always", self._image, copy], check=True)
+        copy.replace(self._image)
         self.mount()
 
 
