@@ -59,7 +59,7 @@ class Node(Message, frozen=True):
     hidden: int = 0
     """How many operations below it a `limit` has left out."""
     tally: Tally = {}
-    """The number of operations below it, by state. One that has finished counts as what it is shown as."""
+    """The number of operations below it, by state."""
     worktree: str | None = None
     reused: bool = False
     error: Failure | None = None

@@ -28,8 +28,8 @@ def test_the_tree_and_the_timeline_agree_after_each_event_of_an_awkward_run(engi
     first, *rest = (event for event, _ in Reader(Path(tree.run.run_directory) / LOG).read())
     checked(first, rest)
     assert engine.events(run, "agent.deferred")
-    assert tree.tally.keys() == {"completed", "failed"} and tree.tally["failed"] == 2
-    assert "2 failed" in engine.ctl("watch", run, "--once").stdout.splitlines()[0]
+    assert tree.tally.keys() == {"completed", "failed"} and tree.tally["failed"] == 1  # not `exit 3`
+    assert "1 failed" in engine.ctl("watch", run, "--once").stdout.splitlines()[0]
 
 
 def test_every_command_says_that_a_run_only_waits_for_its_provider(engine):

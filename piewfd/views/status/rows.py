@@ -50,11 +50,11 @@ class Row(Struct, eq=False):
 
     @property
     def tally(self) -> Tally:
-        """The number of operations below the row, by state. One that has finished counts as what it is shown as."""
+        """The number of operations below the row, by state. A timer that was not needed counts as completed."""
         tally: Tally = {}
         for (status, shown), number in self.counts.items():
             if number:
-                state = shown if shown in FINISHED else status
+                state = shown if shown == "completed" else status
                 tally[state] = tally.get(state, 0) + number
         return tally
 
@@ -170,12 +170,10 @@ class Grouping:
 
     def _group_state(self, row: Row) -> OperationStatus:
         """Return a phase's or a scope's status. It is unfinished while any operation in it is, or more may come."""
-        run = self._run
-        # Neither a command's exit code nor a timer that was no longer needed keeps a group from completing.
-        states = {shown if shown == "completed" else status for (status, shown), number in row.counts.items() if number}
+        run, tally = self._run, row.tally
         is_open = row.phase == run.phase and (row.kind == "phase" or run.open_scopes[row.scope] > 0)
         own = ENDS_AS.get(run.state, "running") if is_open else None
-        state = next((each for each in GROUP_STATES if each in states or each == own), None)
+        state = next((each for each in GROUP_STATES if each in tally or each == own), None)
         if state is None:  # an empty phase, which may be only planned
             return "completed" if run.state in ENDED or row.phase in run.phases else "queued"
         return state if state in FINISHED else "paused" if run.state in HALTED else "running"

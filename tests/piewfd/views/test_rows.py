@@ -128,7 +128,7 @@ def test_a_command_that_exited_with_an_error_is_shown_as_failed(exit_code, state
     [node] = tree_of(run).nodes
     assert (node.state, node.shown_state) == ("completed", state)
     assert [fact.text for fact in node.activity] == [*facts, "reused"]
-    assert tree_of(run).tally == {"failed" if exit_code else "completed": 1}
+    assert tree_of(run).tally == {"completed": 1}
 
 
 def test_a_stall_reaches_the_timeline_although_no_event_marks_it():
