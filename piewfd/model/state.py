@@ -200,10 +200,9 @@ class RunState(msgspec.Struct):
     @property
     def is_working(self) -> bool:
         """Whether its duration grows, as it does unless the run is paused or only waits for a person or a provider."""
-        is_asking = self.state == "awaiting_input"  # a timer beside a question only limits that wait
-        is_blocked = is_asking or self.delays or self.remote_blocks
-        work = (path for path in self.running if not (is_asking and self.operations[path].policy.background))
-        return self.state in ("running", "pausing", "awaiting_input") and (not is_blocked or any(work))
+        if self.state == "awaiting_input":  # a timer beside a question only limits that wait
+            return any(not self.operations[path].policy.background for path in self.running)
+        return self.state in ("running", "pausing") and bool(self.running or not (self.delays or self.remote_blocks))
 
     def _active_until(self, now: int) -> int:
         return max(0, now - self.updated_at) if self.is_working else 0
