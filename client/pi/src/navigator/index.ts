@@ -69,8 +69,9 @@ function summaryLine(run: Summary, at: number, look: DrawOptions, width: number)
   const { costUsd, durationMs } = usageAt({ run, at }, look.now);
   const age = hasEnded(run.state) ? `${duration(look.now - run.updatedAt).split(" ")[0]} ago` : "";
   const figures = `${run.runId.slice(0, 8)}${dollars(costUsd).padStart(9)}${duration(durationMs).padStart(8)}${age.padStart(8)}`;
-  const right = joined([pad(word(run.state, look.paint), 13), width >= 70 && look.paint.fg("dim", figures)], "  ");
-  return spread(`${mark(run.state, look)} ${oneLine(run.workflowName)}`, right, width);
+  const state = run.displayState ?? run.state;
+  const right = joined([pad(word(state, look.paint), 13), width >= 70 && look.paint.fg("dim", figures)], "  ");
+  return spread(`${mark(state, look)} ${oneLine(run.workflowName)}`, right, width);
 }
 
 async function showRunList(session: Session, command: Command): Promise<void> {
