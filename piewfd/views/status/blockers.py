@@ -60,7 +60,7 @@ def _exhausted_usage(run: RunState) -> dict[Dimension, int | float]:
 
 
 def _exhaustion_message(run: RunState) -> str:
-    if not (spent := _exhausted_usage(run)):  # a crash came between a raise and the resume that goes with it
+    if not (spent := _exhausted_usage(run)):  # a crash came between a budget increase and the resume
         return "The budget has been raised. To go on"
     limits = run.budget.limits
     facts = ", ".join(f"{name} is at {amount:,} of {limits[name]['hard']:,}" for name, amount in spent.items())
@@ -112,7 +112,7 @@ def storage_blocker(cause: str | None) -> Blocker:
 
 
 def needs_person(blocker: Blocker) -> bool:
-    """Tell whether a blocker never clears by itself, or not for hours."""
+    """Tell whether a blocker needs a person: it would never clear by itself, or not for hours."""
     return blocker.kind in _NEEDS_ACTION or blocker.kind in _NEEDS_RESUME
 
 
