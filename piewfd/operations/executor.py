@@ -1,4 +1,4 @@
-"""Takes an operation from its request to its logged outcome.
+"""Takes an operation from its request to its outcome.
 
 Three wrappers go around a handler's `run`, whatever its kind: one waits for a slot, one records the files of its
 worktree, and one sends it to a remote worker. An operation that is cancelled gets no outcome, and stays pending.
@@ -50,18 +50,15 @@ class Executor:
         self._remote = remote
         self._last_command_at = -math.inf
 
-    async def execute(self, subject: str, options: dict[str, Json], context: LocalContext) -> None:
-        """Carry out the context's operation, and log its outcome unless a person's answer has come first."""
+    async def execute(self, subject: str, options: dict[str, Json], context: LocalContext) -> Event:
+        """Carry out the context's operation, and return the outcome to log."""
         operation = context.operation
         await context.worktrees.launch_folder.observe_before(operation)
-        outcome: Event
         try:
             value = await self._value_of(subject, options, context)
-            outcome = OperationCompleted(path=operation.path, value=context.pack(value), synced=self._syncs(context))
+            return OperationCompleted(path=operation.path, value=context.pack(value), synced=self._syncs(context))
         except WorkflowError as error:
-            outcome = await failure_event(context, error)
-        if operation.outcome is None:
-            context.emit(outcome)
+            return await failure_event(context, error)
 
     async def _value_of(self, subject: str, options: dict[str, Json], context: LocalContext) -> Json:
         handler = self._handlers[context.operation.request.kind](subject, options, context)

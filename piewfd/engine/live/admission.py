@@ -90,9 +90,9 @@ class RunAdmission:
     def observe(self, event: Event) -> None:
         """Wake the waiters that a newly logged event concerns, and log what follows from it."""
         state = self._state
-        if isinstance(event, events.RunMoved | events.RunResumed):
+        if isinstance(event, (events.RunMoved, events.RunResumed)):
             self._apply_limits()
-        if isinstance(event, events.BudgetChanged | events.RunResumed):
+        if isinstance(event, (events.BudgetChanged, events.RunResumed)):
             self._budgets.notify_all()
         if isinstance(event, events.RunResumed):
             self._wait_queue.unblock_all()
@@ -109,8 +109,8 @@ class RunAdmission:
         self._update_status()
 
     def _update_status(self) -> None:
-        queues = (self._agents, self._remote_agents, self._commands)
-        if status := _next_status(self._state, holds_slots=any(each.active for each in queues)):
+        held = self._agents.active + self._remote_agents.active + self._commands.active
+        if status := _next_status(self._state, holds_slots=held > 0):
             self._journal.append(events.RunMoved(state=status))
 
     def _log_delays(self, delays: list[Delay]) -> None:

@@ -26,8 +26,8 @@ from piewfd.system.concurrency import Condition
 
 _Wakes = OutcomeEvent | events.AgentPaused | events.AgentWaiting | events.QuestionAsked | events.RunResumed
 
-Execute = Callable[[Operation, str, dict[str, Json]], Awaitable[None]]
-"""Carries out an operation, given its call's subject and options."""
+Execute = Callable[[Operation, str, dict[str, Json]], Awaitable[Event]]
+"""Carries out an operation, given its call's subject and options, and returns its outcome."""
 
 
 class _Task:
@@ -99,7 +99,10 @@ class Dispatcher:
     async def _run_task(self, operation: Operation, call: Call, task: _Task) -> None:
         try:
             with task.scope:
-                await self._execute(operation, call.subject, call.options)
+                outcome = await self._execute(operation, call.subject, call.options)
+                if operation.outcome is None:  # a person's answer may have come first
+                    self._started.pop(operation.path, None)  # so that `observe` has no task to cancel
+                    self.journal.append(outcome)
         finally:
             task.done.set()
             self._child_wakeups.pop(operation.path, None)
@@ -141,16 +144,17 @@ class Dispatcher:
 
     def observe(self, event: Event) -> None:
         """Wake whatever waits for an event that has just been logged."""
+        if not isinstance(event, _Wakes):
+            return
         if isinstance(event, OutcomeEvent) and (task := self._started.get(event.path)):
             task.scope.cancel()  # a question's task is still waiting when a person answers
-        if isinstance(event, OutcomeEvent | events.AgentPaused):
+        if isinstance(event, (OutcomeEvent, events.AgentPaused)):
             parent = self.state.operations[event.path].request.parent
             if parent in self._child_wakeups:
                 self._child_wakeups[parent].notify_all()
-        if isinstance(event, _Wakes):
-            self.wakeup.notify_all()
-            for condition in self._child_wakeups.values() if self.only_waits_for_people else ():
-                condition.notify_all()
+        self.wakeup.notify_all()
+        for condition in self._child_wakeups.values() if self.only_waits_for_people else ():
+            condition.notify_all()
 
     @property
     def only_waits_for_people(self) -> bool:

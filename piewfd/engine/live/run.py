@@ -140,9 +140,9 @@ class Run:
             catalog = self.resources.resolver.catalog
             catalog.pin_for(self._facts, self._exit_stack, has_functions=bool(self._state.created.functions))
 
-    async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> None:
+    async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> Event:
         context = LiveContext(operation, self._context, self.resources, self._function_hosts)
-        await self._executor.execute(subject, options, context)
+        return await self._executor.execute(subject, options, context)
 
     def _observe(self, event: Event) -> None:
         """Pass a newly logged event to everything that reacts to one."""
@@ -150,7 +150,7 @@ class Run:
             self._lineage.apply(event)
         if isinstance(event, events.AgentRestarted) and (scope := self.resources.restart_scopes.get(event.path)):
             scope.cancel()
-        if isinstance(event, events.QuestionAsked | events.BudgetProposed | events.RunDelayed):
+        if isinstance(event, (events.QuestionAsked, events.BudgetProposed, events.RunDelayed)):
             self._services.notifier.review(self.record, self.notices, self.env)
         self._dispatcher.observe(event)
         self._admission.observe(event)
