@@ -20,8 +20,8 @@ def pytest_configure(config):
 
 
 def pytest_xdist_auto_num_workers():
-    """Twice the cores, since a test spends about half of its time waiting for other processes and their timers."""
-    return min(2 * len(os.sched_getaffinity(0)), 8)
+    """Three times the cores, since a test spends most of its time waiting for other processes and their timers."""
+    return min(3 * len(os.sched_getaffinity(0)), 8)
 
 
 @pytest.hookimpl(wrapper=True)
