@@ -63,12 +63,13 @@ async def run_retro(run: RunContext, execute: Execute, news: Condition) -> None:
         journal.append(requested(call, Identities().of(call), None, None, journal.pack))
     agent = state.retro
     assert agent
-    if agent.outcome is None:
+
+    async def run_agent() -> None:
         written = await journal.read(agent.request.request, dict)
-        await race(
-            partial(execute, agent, written["subject"], written["options"]),
-            partial(news.wait_for, lambda: agent.state == "paused"),
-        )
+        journal.append(await execute(agent, written["subject"], written["options"]))
+
+    if agent.outcome is None:
+        await race(run_agent, partial(news.wait_for, lambda: agent.state == "paused"))
     if agent.outcome is None:
         journal.append(OperationFailed(path=agent.path, error=_NO_BUDGET))
     if agent.error:
