@@ -1,15 +1,12 @@
 """A message says what happened and what to type next. What it advises is typed into a shell, to see that it works."""
 
+from tests.support.queries import commands
 from tests.support.world import run_in
 
 TWO_WORKTREES = """await Promise.all([
     withWorktree("logo", () => shell("printf 'a\\\\0b' > logo.bin; echo top > ../top.txt")),
     withWorktree("-the docs", () => shell("echo theirs >> ../README.md")),
 ])"""
-
-
-def commands(text, purpose):
-    return [line[line.index(": ", line.index(purpose)) + 2 :] for line in text.splitlines() if purpose in line]
 
 
 def test_a_clean_trees_branch_is_merged_and_one_on_a_snapshot_is_taken_as_a_patch(world):

@@ -4,16 +4,8 @@ import json
 import re
 
 from piewfd.engine.budget import WRAP_UP
-from tests.support.world import Terminal, bash
-
-THREE_TURNS = "\n".join(["Work.", bash("echo 1 >> calls"), bash("echo 2 >> calls"), '@result {"result": "done"}'])
-
-
-def exhausted(world):
-    script = "try { return await agent(args); } catch { return 'the script saw it'; }"
-    run = world.ended(script, args=THREE_TURNS, budget={"tokens": {"hard": 200}})
-    assert world.status(run).state == "budget_exhausted"
-    return run
+from tests.support.scripts import THREE_TURNS, exhausted
+from tests.support.world import Terminal
 
 
 def test_an_agent_that_the_budget_stops_goes_on_after_the_raise(world):

@@ -5,13 +5,10 @@ import resource
 import pytest
 
 from piewf_protocol.methods import GetOverviews, GetTimeline, List
+from tests.support.queries import log_of
 from tests.support.world import alive, bash, refusal, until
 
 pytestmark = pytest.mark.cold
-
-
-def log_of(world, run):
-    return world.directory(run) / "events.jsonl"
 
 
 def limit_file_size(world, size):

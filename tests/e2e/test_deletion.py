@@ -2,15 +2,10 @@
 
 import shutil
 
-from piewf_protocol.methods import List
+from tests.support.queries import listed
+from tests.support.scripts import EDIT
 from tests.support.worktrees import delete
 from tests.support.world import refusal
-
-EDIT = "return withWorktree('w', async (tree) => (await shell('echo x > x'), tree))"
-
-
-def listed(world):
-    return [run.run_id for run in world.call(List())]
 
 
 def test_a_run_goes_with_its_worktrees_and_branches_once_its_commits_are_merged(world):

@@ -3,30 +3,14 @@
 import os
 import pty
 import shutil
-import subprocess
 from contextlib import suppress
 
 from tests.support.graphs import command, dot
+from tests.support.queries import patch, stat, tree_after
 
 FIRST = r"printf 'caf\xe9\n' > latin; printf '\0\1' > 'a bin'; echo one >> README.md; echo x > passing; echo y >> old"
 SECOND = r"printf '\0\2' >> 'a bin'; echo two >> README.md; rm passing old; printf '\e]0;hi\a' > $'bell\e[2J'"
 GRAPH = dot(command("first", FIRST) + command("second", SECOND) + "start -> first -> second -> exit")
-
-
-def patch(world, *arguments):
-    done = world.ctl("diff", *arguments, text=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def stat(world, *arguments):
-    return [" ".join(line.split()) for line in world.output("diff", *arguments, "--stat").splitlines()]
-
-
-def tree_after(world, folder, changes):
-    subprocess.run(["git", "apply"], input=changes, cwd=folder, env=world.env, check=True)
-    world.git("add", "--all", cwd=folder)
-    return world.git("write-tree", cwd=folder)
 
 
 def test_the_diff_applies_leaves_out_the_users_own_work_and_outlasts_the_repository(world):

@@ -1,18 +1,4 @@
-from xml.etree import ElementTree
-
-SVG = "{http://www.w3.org/2000/svg}"
-
-
-def parts(svg):
-    """Each node's and edge's last class, and its text, by its name."""
-    groups = (group for group in ElementTree.fromstring(svg).iter(f"{SVG}g") if group.get("class") != "graph")
-    return {
-        group.findtext(f"{SVG}title"): (
-            group.get("class").split()[-1],
-            [text.text for text in group.iter(f"{SVG}text")],
-        )
-        for group in groups
-    }
+from tests.support.queries import parts
 
 
 def test_a_file_is_drawn_with_its_labels_as_text_and_none_of_its_other_attributes(world):

@@ -4,11 +4,7 @@ import pytest
 
 from piewf_protocol.methods import Check
 from tests.support.dumps import Dump
-from tests.support.graphs import command, configured, dot, node
-
-
-def warnings(world, run):
-    return "\n".join(event["message"] for event in world.events(run, "run.warned"))
+from tests.support.graphs import command, configured, dot, node, warnings
 
 
 @pytest.mark.sandboxed

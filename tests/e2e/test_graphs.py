@@ -3,12 +3,8 @@
 import json
 
 from piewf_protocol.methods import GetTree
-from tests.support.graphs import command, configured, dot, hook, node, on_branch, stages
+from tests.support.graphs import command, configured, dot, hook, node, on_branch, path, stages
 from tests.support.world import alive, bash, until
-
-
-def path(world, run):
-    return " ".join(world.result(run)["path"])
 
 
 def test_a_graph_runs_on_a_branch_with_a_commit_for_each_node(world):

@@ -1,5 +1,6 @@
 """`agent.create()`: one conversation, through whatever happens to the run."""
 
+from tests.support.scripts import heard, turn
 from tests.support.world import bash
 
 TALK = """
@@ -11,15 +12,6 @@ for (const text of args.turns) answers.push(await writer.send(text).catch((error
 }));
 return answers;
 """
-
-
-def turn(name, *directives):
-    return "\n".join([name, "@anew", *directives, f'@result {{"result": "echo:{name}"}}'])
-
-
-def heard(request):
-    """The turns that the model is shown, less the host's own notes."""
-    return [text.partition("\n")[0] for text in request.texts("user") if "@anew" in text]
 
 
 def result_schema(request):

@@ -5,13 +5,9 @@ import json
 import pytest
 
 from piewf_protocol import locations
+from tests.support.queries import waiting
+from tests.support.scripts import SHIP
 from tests.support.world import Terminal, until
-
-SHIP = "checkpoint({name: 'ship', prompt: 'Ship it?', context: {commit: 'abc'}})"
-
-
-def waiting(world, run):
-    return [blocker.name for blocker in world.status(run).waiting_on]
 
 
 def test_several_checkpoints_survive_a_crash_and_each_is_settled_only_by_its_own_answer(world):

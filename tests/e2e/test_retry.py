@@ -1,15 +1,8 @@
 """A retry pays only for what failed, changed or was forced."""
 
 from piewf_protocol.methods import Context, Retry, Stop
+from tests.support.scripts import BRANCHES
 from tests.support.world import bash, refusal
-
-BRANCHES = """
-    await agent("before");
-    await parallel("sides", {
-      left: async () => { await agent("left one"); await agent("left two"); await agent("left three"); },
-      right: async () => { await agent("right one"); await agent("right two"); },
-    });
-    return agent("after");"""
 
 
 def test_an_edit_reruns_that_agent_what_follows_in_its_branch_and_what_follows_the_join(world):

@@ -1,19 +1,6 @@
 """`why`. What it advises is typed into a shell, to see that it works."""
 
-import json
-
-from tests.support.world import until
-
-
-def why(world, run):
-    return json.loads(world.output("why", run[:8], "--json"))
-
-
-def comes_to(world, run, kind, words=""):
-    def found():
-        return next((r for r in why(world, run)["reasons"] if r["kind"] == kind and words in r["message"]), None)
-
-    return until(found)
+from tests.support.queries import comes_to, why
 
 
 def test_a_failure_leads_to_the_evidence_and_to_a_retry_that_can_work(world):

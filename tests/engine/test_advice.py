@@ -5,11 +5,8 @@ import shutil
 
 from tests.support.graphs import command as command_node
 from tests.support.graphs import dot, node, reporting
+from tests.support.queries import commands
 from tests.support.world import refusal, run_in
-
-
-def commands(text, purpose):
-    return [line[line.index(": ", line.index(purpose)) + 2 :] for line in text.splitlines() if purpose in line]
 
 
 def test_a_script_that_trips_over_an_answer_is_led_to_asking_again(engine):

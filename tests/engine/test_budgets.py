@@ -1,15 +1,7 @@
 """Budgets stop spending, and never cost work."""
 
-from tests.support.world import bash, refusal
-
-THREE_TURNS = "\n".join(["Work.", bash("echo 1 >> calls"), bash("echo 2 >> calls"), '@result {"result": "done"}'])
-
-
-def exhausted(engine):
-    script = "try { return await agent(args); } catch { return 'the script saw it'; }"
-    run = engine.ended(script, args=THREE_TURNS, budget={"tokens": {"hard": 200}})
-    assert engine.status(run).state == "budget_exhausted"
-    return run
+from tests.support.scripts import exhausted
+from tests.support.world import refusal
 
 
 def test_a_raise_is_a_proposal_that_only_its_own_answer_settles(engine):

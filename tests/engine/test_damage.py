@@ -1,11 +1,8 @@
 """Logs that are emptied, ruined or restored from a backup."""
 
 from piewf_protocol.methods import Delete, GetTimeline, List
+from tests.support.queries import log_of
 from tests.support.world import refusal
-
-
-def log_of(engine, run):
-    return engine.directory(run) / "events.jsonl"
 
 
 def test_an_emptied_log_is_listed_when_the_index_is_rebuilt_and_is_deleted_only_by_force(engine):

@@ -2,15 +2,10 @@
 
 import json
 
-from piewf_protocol.methods import List
+from tests.support.queries import listed
+from tests.support.scripts import EDIT
 from tests.support.worktrees import delete
 from tests.support.world import refusal, until
-
-EDIT = "return withWorktree('w', async (tree) => (await shell('echo x > x'), tree))"
-
-
-def listed(engine):
-    return [run.run_id for run in engine.call(List())]
 
 
 def test_force_drops_unmerged_commits_and_backups_but_never_a_run_that_is_active_or_needed(engine, gate):

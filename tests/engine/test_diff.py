@@ -1,25 +1,9 @@
 """`diff`: what a run changed, from git or from the log."""
 
 import shutil
-import subprocess
 
 from tests.support.graphs import command, dot, node
-
-
-def patch(engine, *arguments):
-    done = engine.ctl("diff", *arguments, text=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def stat(engine, *arguments):
-    return [" ".join(line.split()) for line in engine.output("diff", *arguments, "--stat").splitlines()]
-
-
-def tree_after(engine, folder, changes):
-    subprocess.run(["git", "apply"], input=changes, cwd=folder, env=engine.env, check=True)
-    engine.git("add", "--all", cwd=folder)
-    return engine.git("write-tree", cwd=folder)
+from tests.support.queries import patch, stat, tree_after
 
 
 def test_a_retry_and_a_fork_show_their_whole_line_and_a_node_only_its_own(engine):

@@ -2,11 +2,7 @@
 
 from piewf_protocol.methods import Pause
 from tests.support.dumps import Dump
-from tests.support.graphs import command, configured, dot, hook, node, on_branch, stages
-
-
-def warnings(engine, run):
-    return "\n".join(event["message"] for event in engine.events(run, "run.warned"))
+from tests.support.graphs import command, configured, dot, hook, node, on_branch, stages, warnings
 
 
 def test_a_graph_given_by_itself_keeps_the_configuration_of_its_run(engine):

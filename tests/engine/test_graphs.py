@@ -3,12 +3,8 @@
 import json
 
 from piewf_protocol.methods import Check, Pause
-from tests.support.graphs import command, configured, dot, hook, node, on_branch, reporting, stages
+from tests.support.graphs import command, configured, dot, hook, node, on_branch, path, reporting, stages
 from tests.support.world import bash, refusal, until
-
-
-def path(engine, run):
-    return " ".join(engine.result(run)["path"])
 
 
 def test_a_fix_loop_that_meets_one_failure_three_times_stops_with_its_signature(engine):

@@ -4,16 +4,8 @@ import json
 
 import pytest
 
+from tests.support.scripts import heard, turn
 from tests.support.world import bash, refusal
-
-
-def turn(name, *directives):
-    return "\n".join([name, "@anew", *directives, f'@result {{"result": "echo:{name}"}}'])
-
-
-def heard(request):
-    """The turns that the model is shown, less the host's own notes."""
-    return [text.partition("\n")[0] for text in request.texts("user") if "@anew" in text]
 
 
 def test_a_changed_or_rerun_turn_takes_later_ones_along_and_spares_earlier_ones(engine):

@@ -2,13 +2,9 @@
 
 import re
 
+from tests.support.queries import waiting
+from tests.support.scripts import SHIP
 from tests.support.world import refusal, until
-
-SHIP = "checkpoint({name: 'ship', prompt: 'Ship it?', context: {commit: 'abc'}})"
-
-
-def waiting(engine, run):
-    return [blocker.name for blocker in engine.status(run).waiting_on]
 
 
 def test_work_in_flight_finishes_but_new_work_waits_for_the_answer(engine, gate):

@@ -5,15 +5,8 @@ import re
 import shlex
 
 from piewf_protocol.methods import List
+from tests.support.scripts import BRANCHES
 from tests.support.world import refusal
-
-BRANCHES = """
-    await agent("before");
-    await parallel("sides", {
-      left: async () => { await agent("left one"); await agent("left two"); await agent("left three"); },
-      right: async () => { await agent("right one"); await agent("right two"); },
-    });
-    return agent("after");"""
 
 
 def test_of_102_agents_a_retry_asks_only_the_two_that_failed(engine):

@@ -1,6 +1,5 @@
 """`why`. What it advises is typed into a shell, to see that it works."""
 
-import json
 import re
 import shutil
 
@@ -10,20 +9,9 @@ from piewf_protocol.results import Blocker
 from piewfd.engine.archive.record import read_record
 from piewfd.model.operation import STALLED_MS
 from piewfd.views.status.why import OutsideFacts, reasons
-from tests.support.world import until
+from tests.support.queries import comes_to, why
 
 FAN_OUT = "await Promise.all(Array.from({length: args}, (_, i) => agent(`@hold all\\n${i}`, {label: `a${i}`})))"
-
-
-def why(engine, run):
-    return json.loads(engine.output("why", run[:8], "--json"))
-
-
-def comes_to(engine, run, kind, words=""):
-    def found():
-        return next((r for r in why(engine, run)["reasons"] if r["kind"] == kind and words in r["message"]), None)
-
-    return until(found)
 
 
 def test_its_advice_takes_a_run_past_every_blocker_to_its_value(engine, gate):

@@ -47,3 +47,11 @@ def stages(world, run):
 
 def on_branch(world, run, path):
     return world.git("show", f"piewf/{run[:8]}/run:{path}")
+
+
+def path(world, run):
+    return " ".join(world.result(run)["path"])
+
+
+def warnings(world, run):
+    return "\n".join(event["message"] for event in world.events(run, "run.warned"))

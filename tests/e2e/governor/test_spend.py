@@ -6,16 +6,9 @@ import pytest
 
 from piewfctl.demo.model import Response
 from tests.support.providers import add_provider, waits_on
-from tests.support.world import bash
+from tests.support.scripts import spender
 
 pytestmark = pytest.mark.cold
-
-DOLLAR = "@usage 1000000 0"
-
-
-def spender(turns):
-    steps = [bash(f"echo {turn} >> marks") for turn in range(turns - 1)]
-    return f"await agent({json.dumps(chr(10).join(['Spend.', DOLLAR, *steps]))})"
 
 
 def test_usage_is_summed_four_ways_and_a_model_without_a_price_is_flagged(world):

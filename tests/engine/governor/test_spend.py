@@ -1,18 +1,9 @@
 """`daily_cost_usd` and `piewfctl usage`. A million input tokens of the scripted model cost a dollar."""
 
-import json
-
 from piewf_protocol.methods import Delete, GetUsage
 from piewfd.system.clock import midnight_after, now
 from tests.support.providers import waits_on
-from tests.support.world import bash
-
-DOLLAR = "@usage 1000000 0"
-
-
-def spender(turns):
-    steps = [bash(f"echo {turn} >> marks") for turn in range(turns - 1)]
-    return f"await agent({json.dumps(chr(10).join(['Spend.', DOLLAR, *steps]))})"
+from tests.support.scripts import spender
 
 
 def test_the_cap_holds_all_runs_between_turns_through_deletion_and_a_crash_until_it_is_raised(engine):
