@@ -133,12 +133,21 @@ class Operation(Struct):
         return self.request.kind in INTERNAL_KINDS
 
     @property
+    def is_passive(self) -> bool:
+        """Whether it only waits, for a person or for the clock."""
+        return type(self.progress) is QuestionProgress or self.request.kind == "wait"
+
+    @property
+    def is_work(self) -> bool:
+        """Whether it acts on files itself, as an agent, a command and any kind that is not known here may."""
+        return not (self.is_passive or self.is_internal or type(self.progress) is FunctionProgress)
+
+    @property
     def works_in_launch_folder(self) -> bool:
         """Whether it may edit the user's own files. A function may even in a worktree, since nothing confines it."""
         if type(self.progress) is FunctionProgress:
             return True
-        is_passive = self.is_internal or type(self.progress) is QuestionProgress or self.request.kind == "wait"
-        return not is_passive and not self.remote and self.worktree is None
+        return self.is_work and not self.remote and self.worktree is None
 
     def descendants(self) -> Iterator["Operation"]:
         for child in self.children:

@@ -110,3 +110,66 @@ def test_a_timer_beside_a_question_does_not_make_the_wait_count_as_work(engine, 
     engine.respond(run, name="go", text="yes")
 
     assert engine.result(run) == "echo:work"
+
+
+def test_on_a_retry_a_deadline_gives_the_work_that_it_races_its_time_again(engine, script_for):
+    deadline = script_for("await new Promise((done) => setTimeout(done, 60_000)); throw Error('late');")
+    script = f"return Promise.race([agent('@hold slow'), (async () => {{ {deadline.removeprefix(META)} }})()])"
+    failed = engine.ended(script, dialect="claude")
+    assert "late" in engine.wait(failed).error.message
+
+    retry = engine.retry(failed)
+    [timer] = until(lambda: engine.events(retry, "wait.started", "operation.reused"))
+    engine.model.release("slow")
+
+    assert timer["type"] == "wait.started"
+    until(lambda: engine.events(retry, "operation.completed"))
+    assert engine.result(retry) == "echo:"
+
+
+@pytest.mark.parametrize("ending", ["clearTimeout(guard);", ""])
+def test_a_timer_that_never_fired_is_no_work_for_a_retry(engine, script_for, ending):
+    script = script_for(f"""
+        const guard = setTimeout(() => log("slow"), 3_600_000);
+        await new Promise((done) => setTimeout(done, 60_000));
+        const answer = await agent("work");
+        {ending}
+        return answer;
+    """)
+    run = engine.ended(script, dialect="claude")
+    edit = {"script": f"{script}\n// edited"}
+
+    plan = engine.plan(run, **edit)
+    retry, paid_for = engine.retried(run, **edit)
+
+    assert (plan.rerun, plan.unreached, paid_for) == ([], [], [])
+    assert [each.kind for each in plan.reused].count("agent") == 1
+    assert engine.status(retry).usage.duration_ms - engine.status(run).usage.duration_ms < 60_000
+
+
+def test_a_run_of_format_1_replays_the_timers_that_it_has_cleared_since(engine, script_for, monkeypatch):
+    monkeypatch.setattr("piewfd.engine.launch.draft.FORMAT", 1)
+    script = script_for("""
+        const answers = [];
+        for (const task of ["quick", "@hold slow"]) {
+          let timer;
+          const late = new Promise((done) => (timer = setTimeout(() => done("late"), 60_000)));
+          answers.push(await Promise.race([agent(task), late]));
+          clearTimeout(timer);
+        }
+        await ask({ name: "go", prompt: "Go?" });
+        return answers;
+    """)
+    run = engine.launch(script, dialect="claude")
+    until(lambda: len(engine.events(run, "wait.started")) == 2)
+    engine.clock.advance(61)
+    until(lambda: engine.events(run, "question.asked"))
+    engine.model.release("slow")
+    until(lambda: len(engine.events(run, "operation.completed")) == 3)
+
+    engine.crash()
+    engine.respond(run, name="go", text="yes")
+
+    assert engine.result(run) == ["echo:quick", "late"]
+    assert engine.events(run, "run.created")[0]["format"] == 1
+    assert (len(engine.events(run, "wait.started")), engine.status(run).warnings) == (2, [])

@@ -109,7 +109,7 @@ class Replay:
         return result
 
     def _relocated(self, outcome: Outcome) -> Outcome:
-        """Tell a nested program of a fork's own worktrees, as its input already has."""
+        """Rewrite a nested program's outcome with the paths of the fork's worktrees, which its input has too."""
         if self._parent and isinstance(outcome, Value):
             return Value(bytes(self._onward.of_value(msgspec.Raw(outcome.json))))
         return outcome
@@ -118,18 +118,29 @@ class Replay:
         """Log one outcome of an earlier run, in the order that they had there. Return False if none is left."""
         while self._lineage and self._reusable:
             operation = self._state.unsettled.get(heapq.heappop(self._reusable)[1])
-            # A timer that fired at once would win any race against work that runs anew, so it runs anew too.
-            if operation and not (operation.policy.background and any(it.request.cause for it in self._open.values())):
+            if operation and not (operation.policy.background and self._has_new_work()):
                 await log_reuse(self._lineage.earlier[operation.path], earlier, self._log, self._lineage)
                 return True
         return False
+
+    def _has_new_work(self) -> bool:
+        """Tell whether a timer must wait again: reused at once, it would win any race against work that runs anew.
+
+        The operations that this program runs inside do not count, nor does a timer that never fired.
+        """
+        around = {each.path for each in [self._parent, *self._state.ancestors(self._parent)]} if self._parent else ()
+        return any(
+            each.request.cause and not (each.policy.background and each.request.cause == "unfinished")
+            for path, each in self._state.unsettled.items()
+            if path not in around
+        )
 
     def _take_work(self) -> Work:
         """Return the calls that are yet to be started, in the order in which they were made."""
         work, self._unstarted = self._unstarted, []
         for call, operation in work:
             if operation.state == "cancelled" and call.number in self._open:
-                raise _diverged(f"waits for {operation.path}, which it had given up")
+                raise _diverged(f"waits for {operation.path}, which it had cancelled")
         return [(call, operation) for call, operation in work if operation.path in self._state.unsettled]
 
     # Commands
@@ -210,9 +221,10 @@ class TolerantReplay(Replay):
 
     def _match(self, call: Call) -> Identity:
         identity = self._identities.of(call)
-        while (logged := self._state.operations.get(identity.path)) and logged.state == "cancelled":
+        # Work that was stopped starts again under a new identity. A timer was cleared by the program, and will be again.
+        while (logged := self._state.operations.get(identity.path)) and _was_stopped(logged):
             identity = self._identities.of(call)
-        if self.unmatched.pop(identity.path, None) is None:
+        if self.unmatched.pop(identity.path, None) is None and not logged:
             self.has_new_calls = True
         if logged and logged.outcome:
             self._note_ready(logged)
@@ -235,12 +247,17 @@ class TolerantReplay(Replay):
         return [self._state.operations[self._ready[0][1]]] if self._has_outcome() else []
 
     async def _yield(self, runner: CallRunner) -> None:
-        if not self._reusable:  # nothing later in the activation can show these calls to be wrong
+        # Start the calls early, unless something later in the activation may show that they are not needed.
+        if not self._reusable and all(each.state != "cancelled" for _, each in self._unstarted):
             await runner.carry_out(self._take_work(), lambda: True)
         await checkpoint()
 
     def _check_complete(self) -> None:
         pass
+
+
+def _was_stopped(operation: Operation) -> bool:
+    return operation.state == "cancelled" and not operation.policy.background
 
 
 def _diverged(how: str) -> WorkflowError:

@@ -132,7 +132,9 @@ _REASONS: dict[Cause, str] = {
 def describe(planner: RetryPlanner) -> Plan:
     """List what the retry reuses, what it runs anew and why, and what it does not reach."""
     earlier, asked = planner.lineage.earlier, planner.state.operations
-    work = [operation for operation in asked.values() if not operation.is_internal]
+    abandoned = planner.state.unsettled if isinstance(planner.result, Returned) else ()  # only timers can be left
+    work = [each for each in asked.values() if not (each.is_internal or each.state == "cancelled")]
+    work = [each for each in work if each.path not in abandoned]
     unasked = {
         path: cached
         for path, cached in earlier.items()
@@ -157,7 +159,7 @@ def describe(planner: RetryPlanner) -> Plan:
     rerun += [_planned(cached.operation, _REASONS[cause], cached) for cached, cause in inner if cause]
     reused = [earlier[each.path] for each in work if not each.request.cause]
     reused += [cached for cached, cause in inner if not cause]
-    beyond = "it lies beyond a new result, or is no longer asked for" if rerun else "it is no longer asked for"
+    beyond = "it comes after work that runs anew, or is no longer asked for" if rerun else "it is no longer asked for"
     return Plan(
         reused=[_planned(cached.operation, "it is unchanged", cached) for cached in reused],
         rerun=rerun,
@@ -180,7 +182,7 @@ def _planned(operation: Operation, reason: str, last: CachedResult | None) -> Pl
 def _notes(planner: RetryPlanner) -> Iterator[str]:
     match planner.result:
         case Returned() if any(each.request.cause == "fixture" for each in planner.state.operations.values()):
-            yield "The graph completes with nothing run anew but its sandbox's hooks."
+            yield "The workflow completes with nothing run anew but its set-up and clean-up."
         case Returned():
             yield "The script completes with nothing run anew."
         case Threw(failure):
@@ -191,8 +193,8 @@ def _notes(planner: RetryPlanner) -> Iterator[str]:
     replayed = {each.title for each in requests if each.kind == "function" and each.cause in REPLAYED}
     for name in sorted(replayed):
         yield (
-            f"The function {name} runs from the top, which no plan can try out. What is listed inside it is reused "
-            "only if it makes the same calls again."
+            f"The function {name} runs again from its start, which a plan cannot simulate. What is listed inside it "
+            "is reused only if it makes the same calls again."
         )
     is_put_off = isinstance(planner.result, Threw)  # a retry that does no work and fails destroys nothing
     for name, rollback in () if is_put_off else planner.state.rollbacks.items():
@@ -205,7 +207,7 @@ def _notes(planner: RetryPlanner) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class RetryDraft:
-    """A retry or a fork, as far as it does not depend on the run that it builds on."""
+    """The parts of a retry or a fork that are known before the run to inherit from has been chosen."""
 
     created: RunCreated
     spec: ProgramSpec
