@@ -61,7 +61,7 @@ class Executor:
             return await failure_event(context, error)
 
     async def _value_of(self, subject: str, options: dict[str, Json], context: LocalContext) -> Json:
-        handler = self._handlers[context.operation.request.kind](subject, options, context)
+        handler = self._handlers[context.operation.request.kind].variant(options)(subject, options, context)
         pool = handler.pool
         if context.is_dry_run and len(self._run.state.operations) > _DRY_RUN_OPERATIONS:
             raise WorkflowError(

@@ -32,6 +32,11 @@ class Handler(ABC, Generic[Request, Context]):
         self.context = context
 
     @classmethod
+    def variant(cls, options: dict[str, Json]) -> "type[Handler[Any, Any]]":
+        """Return the handler for a call. A kind's name is part of stored identities, so two handlers may share one."""
+        return cls
+
+    @classmethod
     @abstractmethod
     def parse(cls, subject: str, options: dict[str, Json]) -> Request:
         """Validate a call as it was written, and return its typed request."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import anyio
 import msgspec
@@ -51,12 +52,14 @@ class StageCommitRequest(Message, frozen=True):
     """Globs of the files to keep with the run."""
     always: bool = False
     """Whether to commit even if the stage has changed nothing."""
-    take: str | None = None
-    """For a fan-in, the winning branch's commit, whose files replace the worktree's. Nothing else is then done."""
 
 
 class StageCommitHandler(Handler[StageCommitRequest, LocalContext]):
     """Ends a stage: keeps its artifacts and commits its files. Returns the commit, and how long the stage worked."""
+
+    @classmethod
+    def variant(cls, options: dict[str, Json]) -> type[Handler[Any, Any]]:
+        return FanInHandler if options.get("take") else cls
 
     @classmethod
     def parse(cls, subject: str, options: dict[str, Json]) -> StageCommitRequest:
@@ -64,8 +67,6 @@ class StageCommitHandler(Handler[StageCommitRequest, LocalContext]):
 
     async def run(self) -> Json:
         context, request, operation = self.context, self.request, self.context.operation
-        if request.take:
-            return await context.worktrees.take(operation, request.take)
         work = context.stage_operations()
         if request.artifacts and (starts := [each.started_at for each in work if each.started_at]):
             await self._keep_artifacts(since=min(starts))
@@ -92,6 +93,17 @@ class StageCommitHandler(Handler[StageCommitRequest, LocalContext]):
             context.warn(f"Not all the artifacts of {stage} are kept: a stage may have 100, of up to 10 MB each.")
         if files:
             context.emit(ArtifactsKept(scope=context.operation.request.scope, files=files, path=context.path))
+
+
+class FanInHandler(Handler[str, LocalContext]):
+    """Replaces the worktree's files with those of a commit: the one that the winning branch ended on."""
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> str:
+        return str(options["take"])
+
+    async def run(self) -> Json:
+        return await self.context.worktrees.take(self.context.operation, self.request)
 
 
 class ReportRequest(Message, frozen=True):

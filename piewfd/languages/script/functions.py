@@ -1,9 +1,7 @@
-"""The calls whose work is another program: `workflow()`, and the functions that extensions register."""
+"""Calls of the functions that extensions register. Their bodies run in a Pi host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 import msgspec
@@ -13,14 +11,12 @@ from piewf_protocol.agents import Failed
 from piewf_protocol.base import Json
 from piewf_protocol.catalog import FunctionEntry
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import FunctionStarted, SavedScript
-from piewfd.engine.launch.language import ProgramSpec
-from piewfd.engine.launch.source import read_source
+from piewf_protocol.events import FunctionStarted
 from piewfd.engine.live.context import LiveContext
 from piewfd.engine.program import Activation, Fault, Program, ProgramResult, Resolution, Returned, Threw
 from piewfd.harnesses.pi.host import Exchange, HostLost
 from piewfd.harnesses.pi.pool import CrashCounter
-from piewfd.languages.script.saved import SavedScripts
+from piewfd.languages.script.nested import NestedProgramHandler, WorkflowHandler, value_of
 from piewfd.operations.context import Interrupted
 from piewfd.operations.handler import Handler
 from piewfd.operations.samples import sample
@@ -30,127 +26,42 @@ from piewfd.system.concurrency import Condition, unwrap_errors
 _DEPTH_LIMIT = 32
 
 
-@dataclass(frozen=True)
-class SpecWithScripts(ProgramSpec):
-    """A program that can call saved scripts."""
-
-    scripts: SavedScripts = field(compare=False)
-
-
 class FunctionRequest(NamedTuple):
     name: str
     input: Json
 
 
-class WorkflowRequest(NamedTuple):
-    target: str
-    is_named: bool
-    """Whether `target` is the name of a saved script, and not a path."""
-    args: Json
-
-
-class FunctionHandler(Handler[FunctionRequest | WorkflowRequest, LiveContext]):
-    """Runs a saved script or a function's body, whose calls become the operation's children."""
-
-    pool = None
+class FunctionHandler(NestedProgramHandler[FunctionRequest]):
+    """Runs a registered function, and validates its input and output against their schemas."""
 
     @classmethod
-    def parse(cls, subject: str, options: dict[str, Json]) -> FunctionRequest | WorkflowRequest:
-        if "saved" in options:
-            return WorkflowRequest(subject, options["saved"] == "name", options.get("input"))
+    def variant(cls, options: dict[str, Json]) -> type[Handler[Any, Any]]:
+        return WorkflowHandler if "saved" in options else cls
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> FunctionRequest:
         return FunctionRequest(subject, options["input"])
 
-    async def run(self) -> Json:
-        context, request = self.context, self.request
-        async with context.slot("commands"):  # it waits its turn, but leaves the slots to its children
-            pass
-        try:
-            if isinstance(request, WorkflowRequest):
-                value = await _run_script(context, request)
-            else:
-                value = await _run_function(context, request)
-        except WorkflowError:
-            await context.children.cancel()
-            raise
-        await context.children.cancel()  # its timers, and what it asked for before a replay took another course
-        return value
-
     async def simulate(self) -> Json:
-        """Run a saved script or a bundled function, which only ask for operations. Any other body could do anything."""
-        if isinstance(self.request, WorkflowRequest):
-            return await self.run()
+        """Run a bundled function, which only asks for operations. Any other body could do anything."""
         definition = await self.context.resolver.require_function(self.request.name)
         if definition.file.startswith(host.BUNDLED):
             return await self.run()
         self.context.warn(f"The function {definition.name} is not run, so any agents of its own are not counted.")
         return await anyio.to_thread.run_sync(sample, definition.output)
 
-
-def _value_of(result: ProgramResult | None) -> Json:
-    if isinstance(result, Threw):
-        raise WorkflowError.of(result.failure)
-    assert result
-    return result.value
-
-
-# Saved scripts
-
-
-async def _run_script(context: LiveContext, request: WorkflowRequest) -> Json:
-    """Run a saved script. Its file is read once and logged, because an edit must not reach a replay."""
-    call, spec = context.operation, context.spec
-    assert isinstance(spec, SpecWithScripts)
-    if any(each.function.script for each in context.ancestors):
-        message = f"workflow() goes one level deep, so a script that it runs cannot call {request.target}."
-        raise WorkflowError(Code.INVALID_METADATA, message)
-    script = call.function.script or await context.earlier_script() or await _read(context, spec.scripts, request)
-    context.emit(FunctionStarted(path=call.path, script=None if call.function.script else script))
-    source, args = await context.read(script.source, str), msgspec.json.encode(request.args)
-    open_script = partial(
-        spec.scripts.workers.open, source, args, script.functions, script.dialect, call.budget_before, call.path
-    )
-    try:
-        return _value_of(await context.program_runner().run(open_script))
-    except WorkflowError as error:
-        raise _naming_file(error, script.file) from None
-
-
-async def _read(context: LiveContext, scripts: SavedScripts, request: WorkflowRequest) -> SavedScript:
-    """Find and check the script. A path starts at the launch folder even in a worktree, which lacks ignored files."""
-    file = await scripts.file_of(request.target, context.resolver) if request.is_named else request.target
-    source = await read_source(None, file, context.launch_folder)
-    outline = await scripts.outline(source)
-    if outline.problems:
-        raise _naming_file(WorkflowError.of(outline.problems[0]), file)
-    assert source.path and outline.dialect
-    may_call_functions = context.has_harness and outline.undefined_names
-    registered = (await context.resolver.snapshot()).registered.functions if may_call_functions else []
-    functions = [each.name for each in registered if each.name in outline.undefined_names]
-    return SavedScript(source.path, context.pack(source.text, repeats=True), outline.dialect, functions)
-
-
-def _naming_file(error: WorkflowError, file: str) -> WorkflowError:
-    """Move an error's line into its message, with the file, since it is not a line of the caller's script."""
-    failure = error.failure
-    return WorkflowError(error.code, f"{file}:{failure.line}: {failure.message}") if failure.line else error
-
-
-# Registered functions
-
-
-async def _run_function(context: LiveContext, request: FunctionRequest) -> Json:
-    """Run a registered function in a host, and validate its input and output against their schemas."""
-    name = request.name
-    if context.operation.starts or name in context.launch_functions:
-        _require_loaded(name, (await context.resolver.snapshot()).registered)
-    definition = await context.resolver.require_function(name)
-    if len(context.ancestors) > _DEPTH_LIMIT:
-        message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
-        raise WorkflowError(Code.SCRIPT_ERROR, message)
-    await _validate(request.input, definition.input, f"The input of {name}, of {definition.file},")
-    value = _value_of(await _run_body(context, definition, request.input))
-    await _validate(value, definition.output, f"The output of {name}, of {definition.file},")
-    return value
+    async def run_program(self) -> Json:
+        context, request, name = self.context, self.request, self.request.name
+        if context.operation.starts or name in context.launch_functions:
+            _require_loaded(name, (await context.resolver.snapshot()).registered)
+        definition = await context.resolver.require_function(name)
+        if len(context.ancestors) > _DEPTH_LIMIT:
+            message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
+            raise WorkflowError(Code.SCRIPT_ERROR, message)
+        await _validate(request.input, definition.input, f"The input of {name}, of {definition.file},")
+        value = value_of(await _run_body(context, definition, request.input))
+        await _validate(value, definition.output, f"The output of {name}, of {definition.file},")
+        return value
 
 
 def _require_loaded(name: str, registered: host.Registered) -> None:

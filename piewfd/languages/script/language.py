@@ -21,8 +21,9 @@ from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.launch.source import read_source
 from piewfd.engine.program import LiteralCall, Program
 from piewfd.engine.services import Services
-from piewfd.languages.script.functions import FunctionHandler, SpecWithScripts
+from piewfd.languages.script.functions import FunctionHandler
 from piewfd.languages.script.messages import Outline
+from piewfd.languages.script.nested import SpecWithScripts
 from piewfd.languages.script.saved import SavedScripts
 from piewfd.languages.script.workers import ScriptWorkers
 from piewfd.operations.shell.handler import ShellHandler, require_fit_for_sandbox
