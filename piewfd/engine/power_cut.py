@@ -57,7 +57,7 @@ def _worktrees_in_use(run: RunState, dropped: list[Event]) -> set[str | None]:
     touched = [run.operations[event.path] for event in dropped if isinstance(event, events.OperationEvent)]
     touched += [each for each in run.unsettled.values() if each.starts or each.remote or run.state == "running"]
     for operation in touched:
-        if operation.request.kind not in ("checkpoint", "ask", "wait"):
+        if not operation.is_passive:
             names.add(operation.remote.dispatch.worktree if operation.remote else operation.worktree)
     return names
 

@@ -75,7 +75,7 @@ def _of_outcome(operation: Operation) -> FileNeeds:
     if operation.request.kind == "shell" or operation.is_internal:
         return _CHEAP
     is_saved = operation.is_agent and not operation.agent.has_unsaved_edits
-    return _BARRIER if is_saved or operation.question_name or operation.request.kind == "wait" else _SYNCED
+    return _BARRIER if is_saved or operation.is_passive else _SYNCED
 
 
 def trusted_length(log: Sequence[Event]) -> int:

@@ -24,6 +24,7 @@ from piewfd.model.progress import AgentProgress, FunctionProgress, Progress, Que
 from piewfd.system.clock import day_of
 
 _Settling = OutcomeEvent | events.OperationCancelled
+_MayStartProcess = events.ShellStarted | events.ToolStarted | events.OperationStarted
 
 _LOGS_KEPT = 20
 _SIMULATED_OUTPUT = 1000  # so that a loop which watches its budget ends in a dry run too
@@ -69,7 +70,7 @@ class RunState(msgspec.Struct):
     """The `seq` of the event that gave it its present `state`."""
     stopping: bool = False
     has_run_commands: bool = False
-    """Whether a command, or an agent's tool that may be one, has started on this machine."""
+    """Whether a command, or other work that may run one, has started on this machine."""
     phase: str | None = None
     phases: dict[str, int] = {}
     """The `seq` at which each phase was first entered."""
@@ -103,7 +104,7 @@ class RunState(msgspec.Struct):
     unsettled: dict[str, Operation] = {}
     settled: list[Operation] = []
     """The top-level operations that have an outcome, in the order in which the program receives them."""
-    reading: BudgetSnapshot = BudgetSnapshot(None, 0)
+    script_budget: BudgetSnapshot = BudgetSnapshot(None, 0)
     """What the script's `budget` shows after those outcomes."""
     running: set[str] = set()
     waiting: set[str] = set()
@@ -135,8 +136,9 @@ class RunState(msgspec.Struct):
         budget = BudgetState(created.budget, created.ancestry.budget_version if created.ancestry else 1)
         worktrees = {worktree.name: worktree for worktree in created.borrowed}
         rollbacks = {each.worktree: each for each in (created.ancestry.rollbacks if created.ancestry else [])}
-        reading = BudgetSnapshot(created.token_limit, 0)
-        return cls(created, created.config, budget, worktrees, rollbacks, created.seq, created.at, reading=reading)
+        state = cls(created, created.config, budget, worktrees, rollbacks, created.seq, created.at)
+        state.script_budget = BudgetSnapshot(created.token_limit, 0)
+        return state
 
     @property
     def run_id(self) -> str:
@@ -342,7 +344,7 @@ class RunState(msgspec.Struct):
     def _request(self, event: events.OperationRequested) -> None:
         number = self.counts[event.kind] = self.counts.get(event.kind, 0) + 1
         operation = self.operations[event.path] = self.unsettled[event.path] = Operation(event, number, event.at)
-        operation.progress, operation.budget_before = self._first_progress(event), self.reading
+        operation.progress, operation.budget_before = self._first_progress(event), self.script_budget
         if self.conclusion:  # the program has ended, so this can only be the retro
             self.retro = operation
         if event.parent:
@@ -375,9 +377,9 @@ class RunState(msgspec.Struct):
         parent = self.operations.get(operation.request.parent or "")
         if operation.outcome:
             (parent.settled_children if parent else self.settled).append(operation)
-            operation.budget = reading = self._budget_from(operation)
+            operation.budget = added = self._budget_from(operation)
             if not parent:
-                self.reading = BudgetSnapshot(reading.total, self.reading.spent + reading.spent)
+                self.script_budget = BudgetSnapshot(added.total, self.script_budget.spent + added.spent)
         if parent:
             parent.note_end_of(operation)
             self._classify(parent)
@@ -417,8 +419,8 @@ class RunState(msgspec.Struct):
                 self.launches += len(operation.agent.attempts) - attempts
                 if operation.request.turn:
                     self.transcript_writers[event.transcript] = event.path
-            case events.ShellStarted() | events.ToolStarted() if not (operation.remote or self.created.dry_run):
-                self.has_run_commands |= isinstance(event, events.ShellStarted) or event.name != RESULT_TOOL
+            case _ if isinstance(event, _MayStartProcess) and not (operation.remote or self.created.dry_run):
+                self.has_run_commands |= not (isinstance(event, events.ToolStarted) and event.name == RESULT_TOOL)
             case events.AgentPrompted():
                 attempt = operation.agent.attempts[-1]
                 self.system_prompts.append(

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
+from piewf_protocol.errors import Code
 from piewf_protocol.events import OperationRequested, RunWarned
 from piewf_protocol.graph import ShellCommand
 from piewfd.model.state import RunState
@@ -26,6 +28,15 @@ def _commit_subject(request: OperationRequested) -> str:
     return "Keep the remaining edits" if request.kind == "commit" else f"{request.kind}: {request.title}"
 
 
+class StallLimit(NamedTuple):
+    """How long a run's agents and commands may all be silent, and how it then fails."""
+
+    ms: int
+    code: Code
+    setting: str
+    """Where the limit was set, in words for the failure's message."""
+
+
 @dataclass(frozen=True)
 class RunPolicy:
     """What a program asks of its whole run, beyond the calls that it makes. Its language states this once."""
@@ -35,8 +46,7 @@ class RunPolicy:
     """Commands that make a new checkout fit to work in. A remote worker repeats them in each of its own."""
     prepared_worktree: str | None = None
     """The worktree in which the program itself first runs those steps."""
-    stall_timeout_ms: int | None = None
-    """How long the run's agents and commands may all be silent before it fails."""
+    stall_limit: StallLimit | None = None
     auto_approve: bool = False
     retro: bool = False
     commit_subject: Callable[[OperationRequested], str] = _commit_subject

@@ -87,7 +87,7 @@ def test_a_function_that_takes_another_course_runs_it_anew_with_a_warning(world,
     gate.open()
 
     assert world.result(run) == "echo:second course"
-    assert "took another course" in world.status(run).warnings[0]
+    assert "made different calls" in world.status(run).warnings[0]
 
 
 def test_a_child_that_another_course_left_behind_keeps_no_run_from_running_out_of_budget(world, extension):

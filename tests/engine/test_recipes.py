@@ -45,6 +45,14 @@ def test_a_new_kind_of_operation_is_run_shown_reused_and_simulated(checksum, eng
     assert "algorithm" in engine.failure("await checksum('notes.txt', { algorithm: 'crc' })").message
 
 
+def test_a_fork_assumes_that_a_new_kind_of_operation_has_changed_the_launch_folder(checksum, engine):
+    run = engine.ended("await agent('first'); return checksum('README.md')")
+
+    fork = engine.fork(run, "first")
+
+    assert engine.status(fork).warnings[0].startswith("The launch folder is never reset")
+
+
 class _Race(Program):
     """Runs each line as a command, returns the number of the first to end, and cancels the others."""
 

@@ -25,7 +25,7 @@ from piewfd.sandbox.confinement import SandboxPolicy
 
 @dataclass(frozen=True)
 class ProgramSpec(ABC):
-    """All that a run's program is made from. Two are equal if a retry from one to the other is no edit."""
+    """Everything that a run's program is made from. A retry counts as an edit if its spec differs from the last."""
 
     language: ClassVar[str]
     own_handlers: ClassVar[Handlers] = {}

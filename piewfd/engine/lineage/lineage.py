@@ -159,12 +159,12 @@ class Lineage:
 
     def reuse_warning(self, path: str) -> str | None:
         """Return a warning if this operation's reused result may be worse than running it again."""
-        request = self._current.state.operations[path].request
+        request = (operation := self._current.state.operations[path]).request
         if len(self._current.state.warnings) > _MAX_WARNINGS:
             return None
         if starter := self._current.results[path].lost_processes:
             return _lost_processes_warning(starter)
-        if request.kind not in ("shell", "tool") or not self._current.redone.at(request.place):
+        if operation.is_agent or not operation.is_work or not self._current.redone.at(request.place):
             return None
         return (
             f"The result of `{request.title}` is reused, but an operation before it had failed and has now run anew, "
@@ -198,11 +198,11 @@ class Lineage:
         current.state.apply(event)
         match event:
             case events.ScopeEntered():
-                for facts in (current.stale, current.redone, current.predecessors):
-                    facts.enter((event.emitter, event.frame), (event.emitter, event.parent))
+                for dataflow in (current.stale, current.redone, current.predecessors):
+                    dataflow.enter((event.emitter, event.frame), (event.emitter, event.parent))
             case events.ScopeLeft():
-                for facts in (current.stale, current.redone, current.predecessors):
-                    facts.leave((event.emitter, event.frame))
+                for dataflow in (current.stale, current.redone, current.predecessors):
+                    dataflow.leave((event.emitter, event.frame))
             case events.OperationRequested():
                 self._note_request(event)
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
@@ -287,8 +287,8 @@ class Lineage:
         if before and request.cause is None:
             cached.lost_processes = before.lost_processes
         if request.kind in _PARENT_KINDS:
-            for facts in (current.stale, current.redone, current.predecessors):
-                facts.enter((request.path, 0), request.place)
+            for dataflow in (current.stale, current.redone, current.predecessors):
+                dataflow.enter((request.path, 0), request.place)
 
     def _note_outcome(self, cached: CachedResult, seq: int) -> None:
         current, operation = self._current, cached.operation

@@ -96,7 +96,7 @@ class WorktreeHistory:
             return
         stack = self._stacks[worktree]
         match event:
-            case events.ShellStarted():
+            case events.ShellStarted() | events.OperationStarted():
                 stack.writing.add(event.path)
             case events.ToolStarted() if event.name not in READ_ONLY_TOOLS:
                 stack.writing.add(event.path)

@@ -123,7 +123,7 @@ class Dispatcher:
         def unsettled() -> list[Operation]:
             return [each for each in members() if each.path in self.state.unsettled]
 
-        # While they are being cancelled, one of them may yet ask for more, or have its outcome.
+        # This loops because an operation may start a child, or finish, while it is being cancelled.
         while tasks := [task for each in unsettled() if (task := self._started.pop(each.path, None))]:
             for task in tasks:
                 task.scope.cancel()

@@ -51,7 +51,7 @@ Stages, in order{selection}:
 _NO_BUDGET = Failure(Code.BUDGET_EXHAUSTED, "The run's budget is used up.")
 
 
-async def run_retro(run: RunContext, execute: Execute, news: Condition) -> None:
+async def run_retro(run: RunContext, execute: Execute, wakeup: Condition) -> None:
     """Run the retro's agent, which fails rather than wait for more budget.
 
     It bypasses the dispatcher, which would first carry out the rollbacks that a retry still owes.
@@ -69,7 +69,7 @@ async def run_retro(run: RunContext, execute: Execute, news: Condition) -> None:
         journal.append(await execute(agent, written["subject"], written["options"]))
 
     if agent.outcome is None:
-        await race(run_agent, partial(news.wait_for, lambda: agent.state == "paused"))
+        await race(run_agent, partial(wakeup.wait_for, lambda: agent.state == "paused"))
     if agent.outcome is None:
         journal.append(OperationFailed(path=agent.path, error=_NO_BUDGET))
     if agent.error:

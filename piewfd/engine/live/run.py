@@ -86,7 +86,7 @@ class Run:
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
         self._exit_stack = AsyncExitStack()
-        self._facts: RunInfo | None = None
+        self._info: RunInfo | None = None
         self._journal.observer = self._observe
 
     @property
@@ -136,9 +136,9 @@ class Run:
 
     def _keep_extensions(self) -> None:
         """Have the hosts go on serving this run from the extensions as they were first read."""
-        if self._facts:
+        if self._info:
             catalog = self.resources.resolver.catalog
-            catalog.pin_for(self._facts, self._exit_stack, has_functions=bool(self._state.created.functions))
+            catalog.pin_for(self._info, self._exit_stack, has_functions=bool(self._state.created.functions))
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> Event:
         context = LiveContext(operation, self._context, self.resources, self._function_hosts)
@@ -207,8 +207,8 @@ class Run:
         try:
             await self._prepare()
             run = partial(ProgramRunner(self._dispatcher).run, partial(self.resources.spec.open, self._state.created))
-            if timeout_ms := self._context.policy.stall_timeout_ms:
-                run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, timeout_ms))
+            if limit := self._context.policy.stall_limit:
+                run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, limit))
             result = await run()
             if isinstance(result, Returned):
                 await self._dispatcher.roll_back(list(self._state.rollbacks))
@@ -229,14 +229,14 @@ class Run:
     async def _load_extensions(self) -> None:
         created = self._state.created
         args = msgspec.Raw(await self._journal.unpack(created.args))
-        self._facts = RunInfo(created.run_id, created.session_id or "", created.name, created.description, args)
+        self._info = RunInfo(created.run_id, created.session_id or "", created.name, created.description, args)
         self._keep_extensions()
         if created.has_agents and self.resources.resolver.catalog.is_loaded:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
                 await self.resources.resolver.project()
         # A function may put the ID in its calls, which a retry must find again.
-        facts = msgspec.structs.replace(self._facts, run_id=created.origin or created.run_id)
-        self._function_hosts = FunctionHosts(facts)
+        info = msgspec.structs.replace(self._info, run_id=created.origin or created.run_id)
+        self._function_hosts = FunctionHosts(info)
         self._exit_stack.push_async_callback(self._function_hosts.close)
         if created.functions and not created.dry_run and not self._state.conclusion:
             await self._function_hosts.open(self.resources.resolver, created.functions)

@@ -7,13 +7,14 @@ from functools import partial
 import anyio
 import structlog
 
-from piewf_protocol.errors import Code, Failure
+from piewf_protocol.errors import Failure
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.program import Program, ProgramResult, Returned, Threw, retry_on_loss
 from piewfd.engine.replay.recording import EarlierValues
 from piewfd.engine.replay.replay import Replay, TolerantReplay, Work
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
+from piewfd.operations.run_context import StallLimit
 from piewfd.system.processes import Output
 
 _EVICT_AFTER_SECONDS = 2
@@ -69,7 +70,7 @@ class ProgramRunner:
         assert result
         if replay.unmatched and (replay.has_new_calls or isinstance(result, Returned)):
             self._dispatcher.warn(
-                f"The function {self._parent.request.title} took another course when it was replayed, and no longer "
+                f"The function {self._parent.request.title} made different calls when it was replayed, and no longer "
                 f"asked for {min(replay.unmatched)}. Whatever it asked for instead ran anew."
             )
         return result
@@ -103,18 +104,18 @@ class ProgramRunner:
         return True
 
 
-async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], timeout_ms: int) -> Threw:
-    """Return a failure once all running agents and commands have been silent for so long. Waits do not count."""
+async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], limit: StallLimit) -> Threw:
+    """Return a failure once all running work has been silent for as long as the limit allows. Waits do not count."""
     seen, silent_checks = (0, 0), 0
     while True:
-        await anyio.sleep(timeout_ms / 1000 / _STALL_CHECKS)
-        busy = [each for path in state.running if (each := state.operations[path]).request.kind in ("agent", "shell")]
+        await anyio.sleep(limit.ms / 1000 / _STALL_CHECKS)
+        busy = [each for path in state.running if (each := state.operations[path]).is_work]
         signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in outputs.values())
         seen, silent_checks = signs, silent_checks + 1 if busy and signs == seen else 0
         if silent_checks == _STALL_CHECKS:
             stalled = min(busy, key=lambda each: each.request.seq)
             message = (
-                f"`{stalled.request.title}` has given no sign of life for {timeout_ms / 1000:g} s, the graph's "
-                "`stall_timeout`. A retry goes on from there."
+                f"`{stalled.request.title}` has given no sign of life for {limit.ms / 1000:g} s, {limit.setting}. "
+                "A retry goes on from there."
             )
-            return Threw(Failure(Code.GRAPH_FAILED, message), stalled.path)
+            return Threw(Failure(limit.code, message), stalled.path)

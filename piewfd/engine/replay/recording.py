@@ -117,7 +117,7 @@ def requested(
 
 
 def marker_event(command: program.MarkerCommand, emitter: str | None, relocation: Relocation, log: EventLog) -> Event:
-    """Return the event for a command that is no call. `emitter` is the path of the function that gave it, if any."""
+    """Return the event for a marker. `emitter` is the path of the function that emitted it, if any."""
     match command:
         case program.Entered(scope, frame, parent):
             return events.ScopeEntered(emitter=emitter, scope=scope, frame=frame, parent=parent)

@@ -221,7 +221,7 @@ class TolerantReplay(Replay):
 
     def _match(self, call: Call) -> Identity:
         identity = self._identities.of(call)
-        # Work that was stopped starts again under a new identity. A timer was cleared by the program, and will be again.
+        # Stopped work starts again under a new identity. A timer that the program cleared will be cleared again.
         while (logged := self._state.operations.get(identity.path)) and _was_stopped(logged):
             identity = self._identities.of(call)
         if self.unmatched.pop(identity.path, None) is None and not logged:

@@ -70,7 +70,7 @@ async def _draft_successor(request: Retry | Fork, source: StoredRun, caller: Cal
 
 
 async def _checkout(source: RunCreated, caller: Caller) -> Checkout | None:
-    """Return the repository as it is now. One that has appeared around a confined run may be of its making."""
+    """Return the repository as it is now. A sandboxed run keeps its first one, since it could have planted another."""
     now, before = await Git(source.cwd, caller.env).checkout(), source.checkout
     return now if source.sandbox.provider == "local" or (now and before and now.root == before.root) else before
 
@@ -221,9 +221,9 @@ def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
     """Tell whether the source did work in the launch folder after the cut, which a fork cannot undo."""
     settled = SettledPaths(then)
     return not source.created.dry_run and any(
-        each.worktree is None and each.request.kind in ("agent", "shell", "tool") and path not in settled
+        each.is_work and each.works_in_launch_folder and path not in settled
         for path, each in source.operations.items()
-        if each is not source.retro and not each.remote
+        if each is not source.retro
     )
 
 

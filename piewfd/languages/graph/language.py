@@ -28,7 +28,7 @@ from piewfd.languages.graph.interpreter.program import graph_program
 from piewfd.languages.graph.models import assign_models, assign_models_on_worker, nodes_using
 from piewfd.languages.graph.operations import GRAPH_HANDLERS, GraphToolHooks
 from piewfd.operations.remote.wire import not_remote
-from piewfd.operations.run_context import RunPolicy
+from piewfd.operations.run_context import RunPolicy, StallLimit
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.workspaces.git import Git
 
@@ -52,11 +52,12 @@ class GraphSpec(ProgramSpec):
     def policy(self, created: RunCreated) -> RunPolicy:
         configuration, graph = self.compiled.configuration, self.compiled.graph
         hooks = [each for each in configuration.hooks if each.event in TOOL_EVENTS]
+        stall_ms = graph.stall_timeout_ms
         return RunPolicy(
             tool_hooks=GraphToolHooks(hooks, created.origin or created.run_id, graph.name) if hooks else None,
             prepare_steps=configuration.prepare,
             prepared_worktree=GRAPH_WORKTREE,
-            stall_timeout_ms=graph.stall_timeout_ms,
+            stall_limit=StallLimit(stall_ms, Code.GRAPH_FAILED, "the graph's `stall_timeout`") if stall_ms else None,
             auto_approve=configuration.auto_approve,
             retro=configuration.retro,
             commit_subject=lambda request: f"{request.scope[-1].name}: {request.title}",

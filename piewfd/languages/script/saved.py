@@ -86,6 +86,6 @@ def _versions_in(folders: list[Path]) -> list[_FileVersion]:
     versions = []
     for file in (file for folder in dict.fromkeys(folders) for file in sorted(folder.glob("[!.]*.js"))):
         with suppress(OSError):
-            facts = file.stat()
-            versions.append((file, facts.st_ctime_ns, facts.st_size))
+            stat = file.stat()
+            versions.append((file, stat.st_ctime_ns, stat.st_size))
     return versions
