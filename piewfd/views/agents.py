@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -151,10 +152,38 @@ def _without_none(**fields: Json) -> Record:
 _ROLE_HEADINGS = {"user": "Task", "assistant": "Agent", "custom": "Note"}
 
 
+class Block(NamedTuple):
+    """A part of a transcript: a message's heading, an agent's prose, a prompt, or a tool's arguments or output."""
+
+    style: Literal["speaker", "markdown", "verbatim", "code"]
+    text: str
+
+
+class Transcript(msgspec.Struct, frozen=True):
+    """A conversation, as blocks. Its `text` and `format` are those of an `Artifact`."""
+
+    blocks: tuple[Block, ...]
+    format: Literal["md"] = "md"
+
+    @property
+    def text(self) -> str:
+        parts = (
+            f"## {text}" if style == "speaker" else _fenced(text) if style == "code" else text.strip()
+            for style, text in self.blocks
+        )
+        return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def read_transcript(session_file: bytes) -> Transcript:
+    """Parse the conversation in a Pi session file."""
+    blocks = (block for message in _messages(session_file) for block in _blocks(message))
+    # JavaScript can write lone surrogates, which UTF-8 cannot encode.
+    return Transcript(tuple(Block(style, text.encode(errors="replace").decode()) for style, text in blocks))
+
+
 def as_markdown(session_file: bytes) -> str:
     """Render the conversation in a Pi session file as Markdown."""
-    text = "\n\n".join(block for message in _messages(session_file) for block in _blocks(message)) + "\n"
-    return text.encode(errors="replace").decode()  # JavaScript can write lone surrogates, which UTF-8 cannot encode.
+    return read_transcript(session_file).text
 
 
 def end_of(section: str | None, session_file: bytes) -> int:
@@ -183,28 +212,25 @@ def _messages(session_file: bytes) -> Iterator[dict[str, Json]]:
                     yield {"role": "custom", "content": f"What came before was summarised as:\n\n{summary}"}
 
 
-def _blocks(message: dict[str, Json]) -> Iterator[str]:
+def _blocks(message: dict[str, Json]) -> Iterator[Block]:
     role, content = message.get("role"), message.get("content") or []
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     if role == "toolResult":
-        yield f"**{message.get('toolName')} {'failed' if message.get('isError') else 'gave'}:**"
-        yield _fenced("\n".join(part.get("text", f"[{part.get('type')}]") for part in parts))
+        yield Block("markdown", f"**{message.get('toolName')} {'failed' if message.get('isError') else 'gave'}:**")
+        yield Block("code", "\n".join(part.get("text", f"[{part.get('type')}]") for part in parts))
     elif role in _ROLE_HEADINGS:
-        yield f"## {_ROLE_HEADINGS[role]}"
-        yield from filter(None, map(_part, parts))
+        yield Block("speaker", _ROLE_HEADINGS[role])
+        for part in parts:
+            match part:
+                case {"type": "text", "text": str(text)}:
+                    yield Block("markdown" if role == "assistant" else "verbatim", text)
+                case {"type": "thinking", "thinking": str(thinking)}:
+                    yield Block("markdown", "\n".join(f"> {line}" for line in thinking.strip().splitlines()))
+                case {"type": "toolCall", "name": name, "arguments": arguments}:
+                    yield Block("markdown", f"**Calls {name}:**")
+                    yield Block("code", _as_outline(arguments).lstrip())
         if error := message.get("errorMessage"):
-            yield f"**Error:** {error}"
-
-
-def _part(part: Json) -> str:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return text.strip()
-        case {"type": "thinking", "thinking": str(thinking)}:
-            return "\n".join(f"> {line}" for line in thinking.strip().splitlines())
-        case {"type": "toolCall", "name": name, "arguments": arguments}:
-            return f"**Calls {name}:**\n\n{_fenced(_as_outline(arguments).lstrip())}"
-    return ""
+            yield Block("markdown", f"**Error:** {error}")
 
 
 def _as_outline(value: Json, indent: str = "\n") -> str:
