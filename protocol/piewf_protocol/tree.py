@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from piewf_protocol.base import Message
+from piewf_protocol.base import Json, Message
 from piewf_protocol.budget import Accounting, Budget, Dimension
 from piewf_protocol.errors import Failure
 from piewf_protocol.results import Advice, Blocker, RunDisplayState, Summary, WorktreeSummary
@@ -152,6 +152,8 @@ class Artifact(Message, frozen=True):
 
     text: str
     format: Literal["js", "dot", "json", "md", "txt"]
+    elements: list[Json] | None = None
+    """The rendered Markdown, in place of `text`. An element is a string or `[tag, attributes, *elements]`."""
 
 
 Stream = Literal["stdout", "stderr"]

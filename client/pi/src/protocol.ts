@@ -197,6 +197,7 @@ export interface AnswerTool {
 export interface Artifact {
   text: string;
   format: "dot" | "js" | "json" | "md" | "txt";
+  elements?: unknown[];
 }
 
 /** Where a run's files are. */
@@ -568,6 +569,7 @@ export interface GetArtifact {
   commands?: string[];
   follow?: boolean;
   seen?: Record<string, Mark>;
+  render?: boolean;
 }
 
 /** List the registered functions and model aliases that the caller's workflows can use, and their settings. */

@@ -16,7 +16,7 @@ from piewf_protocol.locations import Environment
 from piewf_protocol.methods import ClosePage, Export, GetGraphImage, GetOverviews, GetTimeline, List, OpenPage
 from piewf_protocol.results import Diff, Summary, Taken, WorktreeDiff
 from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
-from piewf_protocol.tree import Artifact, ArtifactKind, Listed
+from piewf_protocol.tree import ArtifactKind, Listed
 from piewfd.engine.archive.record import LogFold, StoredRun
 from piewfd.engine.diff import diff_of
 from piewfd.engine.supervisor import Supervisor
@@ -146,9 +146,9 @@ async def export(request: Export, peer: Peer, supervisor: Supervisor) -> Exporte
     redactor = Redactor([caller.env, live.env if live else {}])
     responses: dict[Request, Response] = {}
     sources: dict[str, StoredRun] = {}
-    transcripts: dict[Path, Artifact] = {}
+    transcripts: dict[Path, Response] = {}
 
-    async def read_artifact(kind: ArtifactKind, path: str | None) -> Artifact:
+    async def read_artifact(kind: ArtifactKind, path: str | None) -> Response:
         """Read a text. Each earlier run is opened once, and a transcript that several turns share is read once."""
         holder = run
         if source := artifacts.source_of(run, kind, path):

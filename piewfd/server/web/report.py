@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
@@ -16,10 +15,12 @@ from piewf_protocol.results import Diff
 from piewf_protocol.timeline import GraphImage, Timeline
 from piewf_protocol.tree import Artifact
 from piewfd.server.web.document import document
+from piewfd.server.web.markdown import render
 from piewfd.system.files import replace_file
 from piewfd.system.secrets import SHORTEST_SECRET, is_secret
+from piewfd.views.agents import Transcript
 
-Response = Artifact | Diff | GraphImage | Failure
+Response = Artifact | Transcript | Diff | GraphImage | Failure
 Request = tuple[str, str | None]
 """A kind of artifact, `diff` or `picture`, with its operation or node. That is None for the whole run."""
 
@@ -87,17 +88,21 @@ def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, R
         return distinct.setdefault(msgspec.json.encode(response), len(distinct))
 
     @cache  # a thousand agents have one system prompt, and a thousand turns one transcript
-    def index_of_text(artifact: Artifact, length: int) -> int:
+    def index_of_text(kind: str, artifact: Artifact | Transcript) -> int:
+        if elements := render(kind, artifact, redactor.redact_text):
+            # They are redacted again, since parsing decodes escapes such as `\_`.
+            return index_of({"result": Artifact("", "md", redactor.redact_json(elements))})
+        length = _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH
         text = redactor.redact_text(artifact.text)  # This comes first, or the cut could leave half of a secret.
         if len(text) > length:
             text = f"{text[:length]}\n… and {len(text) - length:,} more characters"
-        return index_of({"result": replace(artifact, text=text)})
+        return index_of({"result": Artifact(text, artifact.format)})
 
     places = {}
     for (kind, subject), response in responses.items():
         key = redactor.redact_text(f"{kind} {subject or ''}")
-        if isinstance(response, Artifact):
-            places[key] = index_of_text(response, _COMMAND_LENGTH if kind == "command" else _TEXT_LENGTH)
+        if isinstance(response, Artifact | Transcript):
+            places[key] = index_of_text(kind, response)
             continue
         shown = redactor.redact_json(msgspec.to_builtins(response))
         if isinstance(response, Diff):

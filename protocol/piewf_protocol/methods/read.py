@@ -79,6 +79,8 @@ class GetArtifact(Method[Artifact], frozen=True, kw_only=True):
     """Keep sending output until those commands have ended, or else until the run is inactive."""
     seen: dict[str, Mark] = {}
     """For each path, how much `output` to skip because an earlier request has received it."""
+    render: bool = False
+    """Return a transcript or a Markdown result as `elements`, unless it is too long."""
 
 
 class GetTranscript(Method[Artifact], frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -28,8 +29,9 @@ def test_a_retry_has_the_transcripts_of_what_it_reused(world):
 
     timeline, answers = report(world, retry)
     assert all(lane["reusedFrom"] for lane in timeline["lanes"])
-    transcripts = [answers[f"transcript {lane['id']}"]["result"]["text"] for lane in timeline["lanes"]]
-    assert [re.findall(r"Task\s+(\w+)", each) for each in transcripts] == [["draft", "polish"]] * 2 + [["review"]]
+    transcripts = [answers[f"transcript {lane['id']}"]["result"]["elements"] for lane in timeline["lanes"]]
+    tasks = [[task[2] for heading, task in pairwise(each) if heading[2] == "Task"] for each in transcripts]
+    assert tasks == [["draft", "polish"]] * 2 + [["review"]]
 
 
 @pytest.mark.cold
@@ -67,3 +69,13 @@ def test_the_launchers_secrets_are_concealed_though_the_exporter_lacks_them(worl
     assert timeline["lanes"][1]["title"].endswith("x $API_KEY…")
     [worktree] = answers["diff "]["result"]["worktrees"]
     assert base64.b64decode(worktree["patchBase64"]).endswith(b"\n+$PRIVATE_KEY\n+$PRIVATE_KEY\n")
+
+
+def test_markdown_neither_splits_nor_spells_out_a_secret(world):
+    world.env |= {"API_KEY": "hush-*starred*-hush", "DEPLOY_TOKEN": "hush_escaped"}
+    run = world.ended("return args", args="- hush-*starred*-hush\n- hush\\_escaped\n- <https://me:hush@127.0.0.1/>")
+
+    _, answers = report(world, run)
+    rendered = str(answers["result "]["result"]["elements"])
+    assert all(name in rendered for name in ("$API_KEY", "$DEPLOY_TOKEN", "$PASSWORD"))
+    assert "hush" not in str(answers)

@@ -52,7 +52,7 @@ def test_markup_stays_text_live_and_exported(world, page):
         expect(page.locator(".file header span")).to_have_text("<b>.html")
         expect(page.locator("button.button")).to_have_count(0 if url.startswith("file:") else 4)
 
-        policy = page.locator("meta[http-equiv]").get_attribute("content")
+        policy = page.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
         assert policy.startswith("default-src 'none'; script-src 'sha256-")
         assert "unsafe" not in policy
 

@@ -12,7 +12,8 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
 from piewfd.server.handlers.read.streams import send_output, stored_output
 from piewfd.server.peer import Peer
-from piewfd.views.agents import agent_named, as_markdown
+from piewfd.server.web.markdown import render
+from piewfd.views.agents import Transcript, agent_named, as_markdown, read_transcript
 from piewfd.views.status.tree import artifacts_of
 
 
@@ -25,7 +26,10 @@ async def artifact(request: GetArtifact, peer: Peer, supervisor: Supervisor) -> 
     path = request.path if request.agent is None else agent_named(run.state, request.agent).path
     if source := source_of(run, kind, path):
         run = await supervisor.open(source)
-    return await artifact_in(run, kind, path, supervisor)
+    found = await artifact_in(run, kind, path, supervisor)
+    if request.render and (elements := await anyio.to_thread.run_sync(render, kind, found)):
+        return Artifact("", "md", elements)
+    return await anyio.to_thread.run_sync(lambda: Artifact(found.text, found.format))
 
 
 def source_of(run: StoredRun, kind: ArtifactKind, path: str | None) -> str | None:
@@ -34,7 +38,9 @@ def source_of(run: StoredRun, kind: ArtifactKind, path: str | None) -> str | Non
     return operation.reused_from if operation and kind in ("systemPrompt", "transcript") else None
 
 
-async def artifact_in(run: StoredRun, kind: ArtifactKind, path: str | None, supervisor: Supervisor) -> Artifact:
+async def artifact_in(
+    run: StoredRun, kind: ArtifactKind, path: str | None, supervisor: Supervisor
+) -> Artifact | Transcript:
     """Read a text of the operation at `path`, or of the run itself. For a reused text, pass its source run."""
     if path is None:
         if kind == "script":
@@ -69,13 +75,13 @@ async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor)
     return Artifact(text, "md")
 
 
-async def _agent_artifact(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Artifact:
+async def _agent_artifact(run: StoredRun, agent: Operation, kind: ArtifactKind) -> Artifact | Transcript:
     if kind == "prompt":
         return Artifact(await _subject(run, agent), "md")
     if kind == "transcript":
         file = anyio.Path(run.directory, agent.agent.attempts[-1].transcript)
         saved = await file.read_bytes() if await file.exists() else b""  # it is named before it is made
-        return Artifact(await anyio.to_thread.run_sync(as_markdown, saved), "md")
+        return await anyio.to_thread.run_sync(read_transcript, saved)
     payload = agent.agent.system_prompt if kind == "systemPrompt" else agent.value
     assert payload
     return await _value(run, payload)

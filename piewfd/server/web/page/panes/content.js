@@ -53,7 +53,7 @@ function drawTextTab(run, tab) {
   const subject = `${runId} ${tab}`;
   if (tab === "log") sheet.show(subject, run.lines.length, async () => logView(run));
   if (tab === "result")
-    sheet.show(subject, 0, async () => artifactView(await call("artifact", { runId, kind: "result" })));
+    sheet.show(subject, 0, async () => artifactView(await call("artifact", { runId, kind: "result", render: true })));
   if (tab === "changes") sheet.show(subject, run.latest.commits, async () => diffView(await call("diff", { runId })));
   if (tab === "graph") {
     sheet.show(subject, run.latest.graphSeq, async () => {

@@ -89,7 +89,7 @@ function readText(run, lane, kind) {
   reading.show(`${runId} ${lane.id} ${kind}`, version, async () =>
     kind === "diff"
       ? diffView(await call("diff", { runId, node: lane.change }))
-      : artifactView(await call("artifact", { runId, kind, path: lane.id })),
+      : artifactView(await call("artifact", { runId, kind, path: lane.id, render: true })),
   );
 }
 

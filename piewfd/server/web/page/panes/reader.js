@@ -65,59 +65,26 @@ export class Reader {
  * Renders an artifact. Of a very long one it shows only the beginning and the end.
  * @param {Artifact} artifact
  */
-export function artifactView({ text: printed, format }) {
+export function artifactView({ text: printed, elements }) {
+  if (elements) return h("div.prose", elements.map(markdownNode));
   const text = plain(printed);
   if (!text.trim()) return h("p.quiet", "Nothing.");
   const excess = text.length - LONGEST_TEXT;
-  if (excess <= 0) return format === "md" ? markdown(text) : h("pre.plain", text);
+  if (excess <= 0) return h("pre.plain", text);
   const gap = h("span.gap", `${count(excess, "character")} are left out here. piewfctl dump writes them all.`);
   return h("pre.plain", text.slice(0, LONGEST_TEXT / 2), gap, text.slice(-LONGEST_TEXT / 2));
 }
 
-/** The headings that the daemon gives a transcript's messages. */
-const SPEAKERS = ["## Task", "## Agent", "## Note"];
-
 /**
- * Renders headings, quotes, code and bold text. HTML, links and images stay plain text.
- * @param {string} text
+ * Builds a node of the Markdown that the daemon has rendered.
+ * @param {any} element A string, or `[tag, attributes, ...elements]`.
+ * @returns {HTMLElement | string}
  */
-function markdown(text) {
-  const lines = text.split("\n");
-  const blocks = [];
-  let at = 0;
-  const takeWhile = (/** @type {(line: string) => unknown} */ belongs) => {
-    const from = at;
-    while (at < lines.length && belongs(lines[at] ?? "")) at++;
-    return lines.slice(from, at).join("\n");
-  };
-  while (at < lines.length) {
-    const line = lines[at] ?? "";
-    const fence = /^`{3,}(?=[^`]*$)/.exec(line)?.[0];
-    if (fence) {
-      at++;
-      const code = takeWhile((each) => each.trimEnd() !== fence);
-      blocks.push(h("pre", code));
-      at++;
-    } else if (line.startsWith("> ")) {
-      blocks.push(h("blockquote", inline(takeWhile((each) => each.startsWith(">")).replace(/^> ?/gm, ""))));
-    } else if (/^#{1,6} /.test(line)) {
-      const heading = line.replace(/^#+ /, "");
-      blocks.push(h(SPEAKERS.includes(line) ? `h3.speaker.${heading.toLowerCase()}` : "h3", {}, inline(heading)));
-      at++;
-    } else if (line.trim()) {
-      const from = at;
-      blocks.push(h("p", inline(takeWhile((each) => at === from || !/^(\s*$|```|> |#{1,6} )/.test(each)))));
-    } else at++;
-  }
-  return h("div.prose", blocks);
-}
-
-/** @param {string} text */
-function inline(text) {
-  return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, index) => {
-    if (index % 2 === 0) return part;
-    return part.startsWith("`") ? h("code", part.slice(1, -1)) : h("strong", part.slice(2, -2));
-  });
+function markdownNode(element) {
+  if (typeof element === "string") return plain(element);
+  const [tag, attributes, ...children] = element;
+  const link = tag === "a" && { title: attributes.href, target: "_blank", rel: "noreferrer" };
+  return h(tag, { ...attributes, ...link }, children.map(markdownNode));
 }
 
 const MOST_DIFF_LINES = 5000;
