@@ -131,9 +131,9 @@ def node_line(node: Node, guide: str, layout: Layout) -> Text:
 def reason_sentences(reason: Reason) -> list[Sentence]:
     """List a reason's question, then its choices or its message, then its likeliest command if those have none."""
     colour = "yellow" if reason.needs_person else "red" if reason.kind == "failed" else "dim"
-    headline = first_line(reason.message)
-    command = reason.command if reason.command and headline == reason.message else ""
-    sentences = [Sentence(plain(headline.removesuffix(command)), colour, printable(command))]
+    sentences = [Sentence(plain(first_line(reason.message)), colour)]
+    if reason.command and reason.before_command and "\n" not in reason.message:
+        sentences = [Sentence(plain(reason.before_command), colour, printable(reason.command))]
     if reason.kind == "ask" and len(reason.advice) > 1:
         sentences = [_advice_sentence(each, colour) for each in reason.advice]
     if reason.kind in ("checkpoint", "ask") and reason.details:

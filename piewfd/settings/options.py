@@ -5,9 +5,7 @@ from typing import Annotated, TypeVar
 import msgspec
 
 from piewf_protocol.base import QUEUE_NAME, Json
-from piewf_protocol.errors import Code, WorkflowError
-
-BAD_OPTION = "Bad option for "
+from piewf_protocol.errors import Code, Failure, WorkflowError
 
 Options = TypeVar("Options")
 
@@ -27,7 +25,8 @@ def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) 
 
 def bad_option(primitive: str, fault: str) -> WorkflowError:
     """Return the error for a bad option."""
-    return WorkflowError(Code.INVALID_METADATA, f"{BAD_OPTION}{primitive}(): {fault}.")
+    message = f"Bad option for {primitive}(): {fault}."
+    return WorkflowError.of(Failure(Code.INVALID_METADATA.value, message, script_fault=True))
 
 
 def seconds(milliseconds: int | None) -> float | None:

@@ -12,7 +12,6 @@ from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.settings.options import BAD_OPTION
 
 _SCRIPT_FAULTS = {Code.SCRIPT_ERROR, Code.INVALID_SCHEMA, Code.INVALID_SYNTAX, Code.DUPLICATE_NAME}
 _SCRIPT_FAULTS_OUTSIDE_CALLS = {Code.INVALID_METADATA, Code.RPC_LIMIT_EXCEEDED}
@@ -138,11 +137,9 @@ def needs_edit(run: RunState) -> bool:
         return False
     if any(each.error and each.path != run.failed_at for each in run.settled):
         return False
-    if run.failed_at:
-        return error.code in _SCRIPT_FAULTS or error.message.startswith(BAD_OPTION)
-    if error.code == Code.WORKER_UNRESPONSIVE:
-        return error.message.startswith("The script ")  # otherwise the sandbox process keeps dying
-    return error.code in _SCRIPT_FAULTS | _SCRIPT_FAULTS_OUTSIDE_CALLS
+    if call := run.operations.get(run.failed_at or ""):  # a script rethrows a call's error without `script_fault`
+        return error.code in _SCRIPT_FAULTS or bool(call.error and call.error.script_fault)
+    return error.script_fault or error.code in _SCRIPT_FAULTS | _SCRIPT_FAULTS_OUTSIDE_CALLS
 
 
 def step(method: str, run: RunState, *flags: str, **params: Json) -> NextStep:

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from piewf_protocol.base import Json, Message
 
 
@@ -70,10 +72,15 @@ class Failure(Message, frozen=True):
     line: int | None = None
     """The line of the user's script, when one is to blame."""
     next_step: NextStep | None = None
+    before_command: str | None = None
+    """The message up to the command of `next_step`, for a client that offers that step in another form."""
+    script_fault: bool = False
+    """Whether the script is to blame, under a code that has other causes too: a bad option, or an endless loop."""
 
     def with_next_step(self, words: str, step: NextStep) -> "Failure":
         """Return a copy with `step` as its next step, and with `words` and the step's command after its message."""
-        return Failure(self.code, f"{self.message}{words}{step.command}", self.line, step)
+        text = self.message + words
+        return replace(self, message=text + step.command, next_step=step, before_command=text)
 
     def __str__(self) -> str:
         first, newline, rest = self.message.partition("\n")

@@ -119,6 +119,8 @@ class Nulls(Message, frozen=True):
     message: str
     """A summary in a line or two, with the command that tries them again."""
     next_step: NextStep | None = None
+    before_command: str | None = None
+    """The message up to the command of `next_step`."""
 
 
 class RunResult(Message, frozen=True):
@@ -187,7 +189,7 @@ class Blocker(Message, frozen=True):
     or, for remote work, `no_worker`, `no_server`, `no_remote` or `worker_waits`.
     """
     message: str
-    """A sentence for people. It ends with `command`, if there is one."""
+    """A sentence for people. If there is a `command`, it is `before_command` followed by that."""
     name: str | None = None
     prompt: str | None = None
     context: Json = None
@@ -204,7 +206,8 @@ class Blocker(Message, frozen=True):
     until: int | None = None
     """When it resets or is next tried, in milliseconds since the epoch."""
     command: str | None = None
-    """What to type to clear it, as the message words it."""
+    """What to type to clear it."""
+    before_command: str | None = None
 
 
 class Delivery(Message, frozen=True):

@@ -100,6 +100,8 @@ class Reason(Message, frozen=True):
     needs_person: bool = False
     command: str | None = None
     """The command that the message ends with, if it does."""
+    before_command: str | None = None
+    """The message up to that command."""
 
 
 class Legacy(Message, frozen=True):

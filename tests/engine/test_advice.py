@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from piewf_protocol.methods import GetTree
 from tests.support.graphs import command as command_node
 from tests.support.graphs import dot, node, reporting
 from tests.support.queries import commands
@@ -131,3 +132,24 @@ def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(engine):
 
     littering = engine.ended(script.replace("cat fixed", "touch litter; cat fixed"))
     assert "rolls back a fix by hand" in engine.output("why", littering)
+
+
+def test_a_bad_option_needs_an_edit_however_the_script_rewords_its_error(engine):
+    reword = "(error) => { error.message = 'In the review: ' + error.message; throw error }"
+    for call in ("shell('true', args)", "agent('Review.', args)"):
+        result = engine.wait(engine.ended(f"await {call}.catch({reword})", args={"timeoutMs": 0}))
+        assert result.error.message.startswith("In the review: ") and result.diagnostics.retry.needs_edit
+
+
+def test_a_message_comes_with_its_text_before_the_command_even_in_a_shortened_report(engine):
+    run = engine.ended("await shell('false'); throw Error('x'.repeat(600))")
+    result = engine.wait(run)
+    assert result.error.before_command + result.error.next_step.command == result.error.message
+    assert result.diagnostics.error.before_command == "x" * 500 + "… "
+
+    engine.reaches(
+        asking := engine.launch("return checkpoint({name: 'go', prompt: 'Go?', context: 1})"), "awaiting_input"
+    )
+    for each in (run, asking):
+        [reason] = engine.call(GetTree(run_id=each, why=True)).why
+        assert reason.before_command + reason.command == reason.message

@@ -1,12 +1,13 @@
-"""The policy that is derived for a request of format 1 is the one that today's programs state for it."""
+"""What is derived for an event of format 1 is what today's daemon states in it."""
 
 from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
-from piewf_protocol.events import CallPolicy, OperationRequested
+from piewf_protocol.events import CallPolicy, OperationFailed, OperationRequested, RunFailed
 from piewf_protocol.graph import TOOL_EVENTS, HookEvent
+from piewfd.languages.script.messages import Limits
 from piewfd.store.migration import from_format_1
 from tests.support.claude import META, save
 from tests.support.graphs import command, configured, hook, node
@@ -59,3 +60,14 @@ def test_a_script_with_timers_of_its_own_and_in_a_saved_script(engine):
     assert [request.kind for request in requests] == ["wait", "function", "wait", "agent"]
     stated, derived = stated_and_derived(requests)
     assert stated == derived
+
+
+def test_errors_get_the_advice_that_only_their_messages_held(engine):
+    scripts = "await shell('true', JSON.parse('{\"timeoutMs\": 0}'))", "await shell('false'); throw Error('red')"
+    logged = [event for script in scripts for event in engine.events(engine.ended(script))]
+    failures = [event for event in logged if event["type"] in ("operation.failed", "run.failed")]
+    bad_option, _, failed_check = msgspec.convert(failures, list[OperationFailed | RunFailed])
+
+    for stated in (bad_option, failed_check, RunFailed(error=Limits().out_of_time())):
+        old = replace(stated, error=replace(stated.error, before_command=None, script_fault=False))
+        assert from_format_1(old) == stated != old

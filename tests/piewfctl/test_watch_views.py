@@ -33,7 +33,8 @@ def test_a_workflow_that_only_waits_for_a_person_is_not_listed_as_at_work():
 
 
 def test_a_narrow_screen_breaks_a_reason_before_its_command_whatever_that_is():
-    reason = Reason("stopped", "It is over. To take the changes: git merge work", command="git merge work")
+    before, command = "It is over. To take the changes: ", "git merge work"
+    reason = Reason("stopped", before + command, command=command, before_command=before)
     without = Reason("stopped", "It is over.", advice=[Advice("To take all of the run's changes", "git merge work")])
     screen = Layout(38, 0, is_screen=True)
 

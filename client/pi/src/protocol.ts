@@ -251,6 +251,7 @@ export interface Blocker {
   provider?: string;
   until?: number;
   command?: string;
+  beforeCommand?: string;
 }
 
 /** A script calls a tool of the session. After a restart the same call may come again, and must not run again. */
@@ -496,6 +497,8 @@ export interface Failure {
   message: string;
   line?: number;
   nextStep?: NextStep;
+  beforeCommand?: string;
+  scriptFault?: boolean;
 }
 
 /** Why a run failed and what a retry would keep, short enough for a model's context. Lists hold 16 at most. */
@@ -848,6 +851,7 @@ export interface Nulls {
   first: NullFailure[];
   message: string;
   nextStep?: NextStep;
+  beforeCommand?: string;
 }
 
 export interface OfferedAction {
@@ -962,6 +966,7 @@ export interface Reason {
   advice?: Advice[];
   needsPerson?: boolean;
   command?: string;
+  beforeCommand?: string;
 }
 
 /** Announce that a session is about to disconnect and reconnect, so that its tool calls wait for it. */

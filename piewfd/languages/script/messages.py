@@ -33,6 +33,7 @@ class Limits(Message, frozen=True):
             Code.WORKER_UNRESPONSIVE,
             f"The script computed for over {self.cpu_seconds:g} s without waiting for an operation. "
             "Look for an endless loop, or move heavy work into shell().",
+            script_fault=True,
         )
 
     def out_of_memory(self) -> Failure:

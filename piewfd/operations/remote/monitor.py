@@ -149,7 +149,7 @@ class RemoteMonitor:
                     queue, address = self._dispatch.queue, self._address
                     self._log_blocked(
                         "no_worker",
-                        f"No worker is free on the queue {queue}. The work waits; to start one: "
+                        f"No worker is free on the queue {queue}. The work waits; to start one: ",
                         f"piewfctl worker {option('--address', address)} {option('--queue', queue)}",
                     )
                 elif waits_for := activity.heartbeat.waits_for:
@@ -252,10 +252,12 @@ class RemoteMonitor:
     def _address(self) -> str:
         return self._cluster.settings().address or self._dispatch.address
 
-    def _log_blocked(self, cause: BlockedReason | None, message: str = "") -> None:
-        logged, message = self._run.state.remote_blocks.get(self._operation.path), redact(message, self._run.env)
-        if message != (logged.message if logged else ""):
-            self._run.journal.append(events.RemoteBlocked(path=self._operation.path, cause=cause, message=message))
+    def _log_blocked(self, cause: BlockedReason | None, text: str = "", command: str = "") -> None:
+        """Log what the attempt waits for, if that has changed. The message is `text` followed by `command`."""
+        path, text, command = self._operation.path, redact(text, self._run.env), redact(command, self._run.env)
+        event = events.RemoteBlocked(path=path, cause=cause, message=text + command)
+        if event.message != (logged.message if (logged := self._run.state.remote_blocks.get(path)) else ""):
+            self._run.journal.append(replace(event, command=command, before_command=text) if command else event)
 
 
 def _is_over_limit(context: LocalContext) -> bool:

@@ -19,13 +19,18 @@ from piewfd.views.failures.messages import brief
 
 _LIST_LIMIT = 16
 _SIZE_LIMIT = 3584
+_MESSAGE_LENGTH = 500
 _WARNING = "Completed operations are not repeated. What an unfinished one did outside the run may happen again."
 
 
 def failure_report(run: RunState, error: Failure, directory: Path) -> FailureReport:
     """Build a failed run's diagnostics, with their lists shortened until they fit a model's context."""
+    before = error.before_command
+    if before and len(before) > _MESSAGE_LENGTH:
+        before = f"{before[:_MESSAGE_LENGTH]}… "
+    error = msgspec.structs.replace(error, message=error.message[:_MESSAGE_LENGTH], before_command=before)
     for most in (_LIST_LIMIT, 8, 4, 1, 0):
-        report = _report(run, msgspec.structs.replace(error, message=error.message[:500]), directory, most)
+        report = _report(run, error, directory, most)
         if len(msgspec.json.encode(report)) <= _SIZE_LIMIT:
             break
     return report
@@ -82,14 +87,13 @@ def nulls(run: RunState) -> Nulls | None:
     """Report the failures for which the script received `null`. It ignores them, so people must be told."""
     if not run.nulls:
         return None
-    message = nulls_sentence(run)
-    retry = step("retry", run) if run.state in ENDED and any(each.failed_at for each in run.nulls) else None
-    if retry:
-        message += f" To run only what failed again: {retry.command}"
-    elif run.state in ENDED:
+    message, first = nulls_sentence(run), [_null_failure(run, each) for each in run.nulls[:_LIST_LIMIT]]
+    if run.state in ENDED and any(each.failed_at for each in run.nulls):
+        retry, before = step("retry", run), f"{message} To run only what failed again: "
+        return Nulls(len(run.nulls), _null_codes(run), first, before + retry.command, retry, before)
+    if run.state in ENDED:
         message += f" Once the script is mended: {retry_edited_advice(run).command}"
-    first = [_null_failure(run, each) for each in run.nulls[:_LIST_LIMIT]]
-    return Nulls(len(run.nulls), _null_codes(run), first, message, retry)
+    return Nulls(len(run.nulls), _null_codes(run), first, message)
 
 
 def nulls_sentence(run: RunState) -> str:

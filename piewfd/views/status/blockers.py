@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from piewf_protocol.budget import Budget, Dimension, used
 from piewf_protocol.commands import option
 from piewf_protocol.errors import NextStep
-from piewf_protocol.events import QuestionAsked, RemoteBlocked
+from piewf_protocol.events import QuestionAsked
 from piewf_protocol.governor import Delay
 from piewf_protocol.results import Blocker, RunDisplayState
 from piewf_protocol.states import NEEDS_PERSON, RunStatus
@@ -24,8 +24,8 @@ def blockers(run: RunState) -> Iterator[Blocker]:
     """Yield everything that the run's log says it waits on."""
     if proposal := run.budget.proposal:
         command = f"piewfctl respond {run.short_id} --proposal {proposal.proposal_id} --approve"
-        message = f"A budget of {_as_json(proposal.budget)} awaits approval: {command}"
-        yield Blocker("proposal", message, proposal_id=proposal.proposal_id, proposed=proposal.budget, command=command)
+        blocker = _with_command("proposal", f"A budget of {_as_json(proposal.budget)} awaits approval", command)
+        yield replace(blocker, proposal_id=proposal.proposal_id, proposed=proposal.budget)
     elif run.state == "budget_exhausted":
         yield _resume_blocker("budget", _exhaustion_message(run), run)
     if run.state == "interrupted":
@@ -36,8 +36,8 @@ def blockers(run: RunState) -> Iterator[Blocker]:
         yield question_blocker(run, question)
     for delay in run.delays:
         yield _delay_blocker(run, delay)
-    distinct = {(each.cause, each.message): each for each in run.remote_blocks.values()}
-    yield from (_remote_blocker(run, each) for each in distinct.values())
+    for each in {(each.cause, each.message): each for each in run.remote_blocks.values()}.values():
+        yield Blocker(str(each.cause), each.message, command=each.command, before_command=each.before_command)
     held = [agent for path in run.running if (agent := run.operations[path]).attached == "held"]
     for number in sorted(agent.number for agent in held):
         yield Blocker("hold", f"A person holds agent {number} in a terminal. It goes on when they quit that Pi.")
@@ -49,9 +49,13 @@ def resume_step(run: RunState) -> NextStep:
     return step("resume", run, f"--budget '{_as_json(doubled)}'", budget=doubled) if doubled else step("resume", run)
 
 
+def _with_command(kind: str, words: str, command: str) -> Blocker:
+    return Blocker(kind, f"{words}: {command}", command=command, before_command=f"{words}: ")
+
+
 def _resume_blocker(kind: str, words: str, run: RunState) -> Blocker:
     resume = resume_step(run)
-    return Blocker(kind, f"{words}: {resume.command}", next_step=resume, command=resume.command)
+    return replace(_with_command(kind, words, resume.command), next_step=resume)
 
 
 def _exhausted_usage(run: RunState) -> dict[Dimension, int | float]:
@@ -68,28 +72,14 @@ def _exhaustion_message(run: RunState) -> str:
 
 
 def _delay_blocker(run: RunState, delay: Delay) -> Blocker:
-    words, resume = delay.message, step("resume", run) if delay.kind in ("login", "quota") else None
+    words = delay.message
     if delay.until:
         words += f" The run waits until {local_time(delay.until)}" + ("." if delay.resets else ", and tries again.")
     if delay.kind == "daily_cost_usd":
         words += " To go on now, raise it in daemon.toml."
-    if resume:
-        remedy = "Log in with /login in Pi, or export a new key; then" if delay.kind == "login" else "To try now"
-        words += f" {remedy}: {resume.command}"
-    command = resume.command if resume else None
-    return Blocker(delay.kind, words, next_step=resume, provider=delay.provider, until=delay.until, command=command)
-
-
-def _remote_blocker(run: RunState, blocked: RemoteBlocked) -> Blocker:
-    """Derive the command from the dispatch, since the event has only prose.
-
-    The message names another server if the settings have changed since the dispatch. There is then no command.
-    """
-    if blocked.cause == "no_worker" and (remote := run.operations[blocked.path].remote):
-        flags = option("--address", remote.dispatch.address), option("--queue", remote.dispatch.queue)
-        if blocked.message.endswith(command := f"piewfctl worker {' '.join(flags)}"):
-            return Blocker(blocked.cause, blocked.message, command=command)
-    return Blocker(str(blocked.cause), blocked.message)
+    remedy = {"login": "Log in with /login in Pi, or export a new key; then", "quota": "To try now"}.get(delay.kind)
+    blocker = _resume_blocker(delay.kind, f"{words} {remedy}", run) if remedy else Blocker(delay.kind, words)
+    return replace(blocker, provider=delay.provider, until=delay.until)
 
 
 def question_blocker(run: RunState, question: QuestionAsked) -> Blocker:
@@ -97,9 +87,9 @@ def question_blocker(run: RunState, question: QuestionAsked) -> Blocker:
     kind = run.operations[question.path].request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} {option('--name', question.name)} {answer}"
-    message = f"{question.name!r} waits for an answer: {command}"
-    asked = Blocker(kind, message, question.name, question.prompt, question.context, question.choices)
-    return replace(asked, shorthands=question.shorthands, freeform=question.freeform, command=command)
+    blocker = _with_command(kind, f"{question.name!r} waits for an answer", command)
+    blocker = replace(blocker, name=question.name, prompt=question.prompt, context=question.context)
+    return replace(blocker, choices=question.choices, shorthands=question.shorthands, freeform=question.freeform)
 
 
 def _as_json(budget: Budget) -> str:

@@ -131,7 +131,7 @@ def _why_no_value(run: RunState) -> Failure | None:
         return stopped.with_next_step(" To go on from there: ", step("retry", run))
     if run.state in ("interrupted", "budget_exhausted"):
         code, blocker = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED, next(blockers(run))
-        return Failure(code, blocker.message, next_step=blocker.next_step)
+        return Failure(code, blocker.message, next_step=blocker.next_step, before_command=blocker.before_command)
     return run.error
 
 

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from piewf_protocol.commands import option
 from piewf_protocol.results import Advice, Blocker, Summary
 from piewf_protocol.scope import OperationKind
@@ -50,8 +52,9 @@ def reasons(run: RunState, waiting_on: list[Blocker], outside: OutsideFacts, now
 def _end_reason(run: RunState, overtaken_by: str | None) -> Reason:
     if run.error:
         error, details = without_tool_output(run.error), list(_failure_details(run))
-        command = error.next_step.command if error.next_step and str(error).endswith(error.next_step.command) else None
-        return Reason("failed", str(error), details, advice_after_end(run), command=command)
+        command = error.next_step.command if error.next_step else None
+        before = error.before_command and str(replace(error, message=error.before_command))
+        return Reason("failed", str(error), details, advice_after_end(run), command=command, before_command=before)
     if run.state == "stopped":
         return Reason("stopped", "The run was stopped.", advice=advice_after_end(run))
     steps = [advice("For its value", "wait", run), *advice_after_end(run, overtaken_by)]
@@ -80,8 +83,8 @@ def _retry_reason(retry: Summary) -> Reason:
 def _blocker_reason(run: RunState, blocker: Blocker) -> Reason:
     context = None if blocker.context in (None, {}) else json.dumps(blocker.context, ensure_ascii=False)
     details = [each for each in (blocker.prompt, context) if each]
-    steps = list(_clearing_advice(run, blocker))
-    return Reason(blocker.kind, blocker.message, details, steps, needs_person(blocker), blocker.command)
+    reason = Reason(blocker.kind, blocker.message, details, list(_clearing_advice(run, blocker)), needs_person(blocker))
+    return replace(reason, command=blocker.command, before_command=blocker.before_command)
 
 
 def _clearing_advice(run: RunState, blocker: Blocker) -> Iterator[Advice]:

@@ -167,6 +167,9 @@ class RemoteBlocked(OperationEvent, frozen=True, kw_only=True, tag="remote.hinde
 
     cause: BlockedReason | None = None
     message: str = ""
+    command: str | None = None
+    """What to type to end the wait. The message is then `before_command` followed by this."""
+    before_command: str | None = None
 
 
 class RemoteReturned(OperationEvent, frozen=True, kw_only=True, tag="remote.returned"):

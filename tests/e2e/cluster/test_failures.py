@@ -184,7 +184,8 @@ def test_with_no_server_or_no_worker_status_says_so_and_nothing_is_lost(world, t
             world.crash()
             server.start()
             command = f"piewfctl worker --address {server.address} --queue {cluster.queue}"
-            assert blocker(world, run, "no_worker").message.endswith(command)
+            waiting = blocker(world, run, "no_worker")
+            assert waiting.command == command and waiting.message == waiting.before_command + command
             assert f"1 command is queued for a worker on {cluster.queue}" in world.output("why", run)
             assert world.call(Stop(run_id=unwanted, context=world.context())).stopped
 

@@ -12,6 +12,7 @@ from piewf_protocol.tree import Fact
 from piewfd.model.operation import STALLED_MS
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
+from piewfd.store.migration import from_format_1
 from piewfd.views.status.blockers import blockers
 from piewfd.views.status.tree import tree
 from piewfd.views.status.why import OutsideFacts, reasons
@@ -176,15 +177,15 @@ def test_an_unknown_kind_of_operation_gets_a_row_that_names_the_kind():
     assert [each.message for each in reasons(run.state, [], OutsideFacts(), 0)] == ["1 operation is queued."]
 
 
-@pytest.mark.parametrize(("address", "has_command"), [("host:7233", True), ("moved:7233", False)])
-def test_the_command_in_a_logged_message_is_derived_from_the_dispatch(address, has_command):
-    command = f"piewfctl worker --address {address} --queue gpu"
+@pytest.mark.parametrize("address", ["host:7233", "moved:7233"])
+def test_a_wait_for_a_worker_in_format_1_gets_its_command_even_if_the_server_has_moved(address):
+    before, command = "No worker is free. To start one: ", f"piewfctl worker --address {address} --queue gpu"
     places = dict.fromkeys(("id", "remote", "worktree", "commit"), "")
     run = played(
         asks("a"),
         events.RemoteDispatched(path="a", queue="gpu", address="host:7233", **places),
-        events.RemoteBlocked(path="a", cause="no_worker", message=f"No worker is free. To start one: {command}"),
+        from_format_1(events.RemoteBlocked(path="a", cause="no_worker", message=before + command)),
     )
 
     [blocker] = blockers(run.state)
-    assert blocker.command == (command if has_command else None)
+    assert (blocker.message, blocker.before_command, blocker.command) == (before + command, before, command)

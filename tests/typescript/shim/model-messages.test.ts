@@ -48,9 +48,13 @@ test("a question comes with its choices and the call that answers it", () => {
 
 test("advice names a tool instead of a command, even if the message was cut short", () => {
   const nextStep = { command: "piewfctl resume r1", method: "resume", params: { runId: "r1" } };
-  const advice = (message: string) => withToolAdvice({ code: "INVALID_STATE", message, nextStep }).message;
-  assert.equal(advice("It is paused: piewfctl resume r1"), 'It is paused: workflow_resume({ runId: "r1" })');
-  assert.equal(advice("It is pau"), 'It is pau… workflow_resume({ runId: "r1" })');
+  const code = "INVALID_STATE";
+  const advice = (message: string, beforeCommand: string) => withToolAdvice({ code, message, beforeCommand, nextStep });
+  assert.deepEqual(advice("It is paused: piewfctl resume r1", "It is paused: "), {
+    code,
+    message: 'It is paused: workflow_resume({ runId: "r1" })',
+  });
+  assert.equal(advice("It is pau", "It is pau… ").message, 'It is pau… workflow_resume({ runId: "r1" })');
 });
 
 test("only changed worktrees are mentioned, with a warning if one starts from uncommitted files", () => {

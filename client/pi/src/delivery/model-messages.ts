@@ -8,7 +8,6 @@ import {
   type Failure,
   INLINE_LIMIT,
   type News,
-  type NextStep,
   type RunResult,
   type Summary,
   type WorktreeSummary,
@@ -70,7 +69,7 @@ export function newsMessage({ run, result, question }: News, freeBytes: number):
 export function resultNotes({ worktrees = [], nulls }: RunResult): string[] {
   return [
     ...worktrees.filter(({ changed }) => changed).map(worktreeNote),
-    ...(nulls ? [replaceCommand(nulls.message, nulls.nextStep)] : []),
+    ...(nulls ? [messageWithToolCall(nulls)] : []),
     ...(nulls?.first ?? [])
       .slice(0, MAX_NULLS)
       .map(({ title, error }) => `Null for ${title}: ${describe(error).replace(/\s+/g, " ").slice(0, 200)}`),
@@ -132,16 +131,17 @@ export function retryCall(runId: string): string {
 }
 
 /** Returns the failure with its suggested `piewfctl` command replaced by the equivalent tool call. */
-export function withToolAdvice({ nextStep, ...failure }: Failure): Failure {
-  return { ...failure, message: replaceCommand(failure.message, nextStep) };
+export function withToolAdvice(failure: Failure): Failure {
+  const { nextStep, beforeCommand, ...rest } = failure;
+  return { ...rest, message: messageWithToolCall(failure) };
 }
 
-/** Replaces the command that ends a message with a tool call. A truncated message gets the call appended. */
-export function replaceCommand(message: string, step: NextStep | undefined): string {
-  if (!step) return message;
-  const { command, method, params } = step;
+/** Returns a message that ends with the tool call for its next step, in place of the `piewfctl` command. */
+export function messageWithToolCall(advised: Pick<Failure, "message" | "beforeCommand" | "nextStep">): string {
+  if (!advised.nextStep || !advised.beforeCommand) return advised.message;
+  const { method, params } = advised.nextStep;
   const tool = method === "wait" || method === "plan" ? "workflow_status" : `workflow_${method}`;
-  return (message.endsWith(command) ? message.slice(0, -command.length) : `${message}… `) + formatCall(tool, params);
+  return advised.beforeCommand + formatCall(tool, params);
 }
 
 function formatCall(tool: string, args: Record<string, unknown>): string {

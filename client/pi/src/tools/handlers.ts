@@ -10,7 +10,7 @@ import {
   abortMessage,
   freeContextBytes,
   inlineOrReference,
-  replaceCommand,
+  messageWithToolCall,
   respondCall,
   resultReference,
   withToolAdvice,
@@ -210,7 +210,7 @@ function listingRank(state: AgentStatus["state"]): number {
 
 /** Says which tool call gets the run past what it waits on. */
 function blockerAdvice(runId: string, blocker: Blocker): string {
-  if (!isAnswerable(blocker)) return replaceCommand(blocker.message, blocker.nextStep);
+  if (!isAnswerable(blocker)) return messageWithToolCall(blocker);
   return `It waits for the user's answer: ${respondCall(runId, blocker)}`;
 }
 

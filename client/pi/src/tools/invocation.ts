@@ -150,7 +150,7 @@ function completedResult(result: RunResult, freeBytes: number, followed: Followe
 
 /** Replaces a blocker's message, and removes its `piewfctl` commands, since the model must use tools instead. */
 export function blockerForModel(blocker: Blocker | undefined, message: string) {
-  return { ...blocker, message, command: undefined, nextStep: undefined };
+  return { ...blocker, message, beforeCommand: undefined, command: undefined, nextStep: undefined };
 }
 
 function failureReport({ runId, state, error, diagnostics }: RunResult): object {

@@ -194,6 +194,8 @@ export interface Failure {
   message: string;
   line?: number;
   nextStep?: NextStep;
+  beforeCommand?: string;
+  scriptFault?: boolean;
 }
 
 /** The commands that a registered function has emitted, which have the same form as a script's. */

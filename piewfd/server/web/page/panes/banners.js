@@ -53,7 +53,7 @@ function card(key, state, title, words, controls) {
  * @param {Blocker} blocker
  */
 function blockerCard(run, blocker) {
-  const { kind, name = "", prompt, context, choices = [], message, command, nextStep } = blocker;
+  const { kind, name = "", prompt, context, choices = [], message, beforeCommand, command, nextStep } = blocker;
   const approveOrReject = [
     button("Approve", () => respondTo(run, blocker, { approved: true }), { tone: "primary" }),
     button("Reject", () => respondTo(run, blocker, { approved: false })),
@@ -73,7 +73,7 @@ function blockerCard(run, blocker) {
   if (budget)
     return card(kind, "budget_exhausted", "The budget is used up", "Nothing is lost.", [raiseForm(run, budget)]);
   const title = { pause: "Paused", environment: "Interrupted" }[kind] ?? blockerLabel(kind);
-  const words = command ? [message.slice(0, -command.length), h("code", command)] : message;
+  const words = command ? [beforeCommand, h("code", command)] : message;
   return card(`${kind} ${blocker.provider}`, kind === "pause" ? "paused" : "stalled", title, words);
 }
 
