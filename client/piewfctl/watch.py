@@ -9,7 +9,7 @@ from rich import get_console
 from rich.text import Text
 
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.formats import coarse_duration, compact, dollars, duration
+from piewf_protocol.formats import coarse_duration, compact, dollars, duration, progress
 from piewf_protocol.methods import GetProviders, GetTree, List
 from piewf_protocol.results import Advice, RunDisplayState, Summary
 from piewf_protocol.states import ENDED, FINISHED, INACTIVE, NEEDS_PERSON
@@ -179,9 +179,8 @@ def _fact(fact: Fact, now: int) -> Text:
 def _progress(tally: Tally) -> Text | None:
     if not tally:
         return None
-    failed = tally.get("failed", 0)
-    finished = Text(f"{tally.get('completed', 0) + failed:,}/{sum(tally.values()):,}", "dim")
-    return _joined(finished, Text(f"{failed:,} failed", "red") if failed else None)
+    (finished, operations), failed = progress(tally), tally.get("failed", 0)
+    return _joined(Text(f"{finished:,}/{operations:,}", "dim"), Text(f"{failed:,} failed", "red") if failed else None)
 
 
 def _joined(*parts: Text | None) -> Text:

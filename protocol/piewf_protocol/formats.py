@@ -9,6 +9,7 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from piewf_protocol.budget import Threshold
+from piewf_protocol.states import OperationStatus
 
 _ESCAPE_CODE = re.compile(
     r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\|\x9c)"  # a title or a hyperlink
@@ -25,6 +26,16 @@ class Gauge(NamedTuple):
     crossing: str | None
     """The worst crossing: `overrun` (past the hard limit), `exhausted` (stopped at it) or `soft`."""
     label: str | None
+
+
+class Progress(NamedTuple):
+    finished: int
+    operations: int
+
+
+def progress(tally: Mapping[OperationStatus, int]) -> Progress:
+    """Count a tally's operations: those that have completed or failed, and all."""
+    return Progress(tally.get("completed", 0) + tally.get("failed", 0), sum(tally.values()))
 
 
 def gauge(used: float, limits: Mapping[Threshold, float], crossings: Container[str]) -> Gauge | None:

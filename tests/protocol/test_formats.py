@@ -17,4 +17,4 @@ def test_a_format_matches_its_example(name, example):
 
     result = getattr(formats, re.sub("[A-Z]", r"_\g<0>", name).lower())(*arguments)
 
-    assert (result._asdict() if isinstance(result, formats.Gauge) else result) == expected
+    assert (result._asdict() if isinstance(result, tuple) else result) == expected

@@ -76,7 +76,7 @@ function countdown(until: number, now: number): string {
 
 export function runLine(tree: Tree, look: DrawOptions, width: number): string {
   const { paint } = look;
-  const state = tree.displayState ?? tree.run.state; // a tree that an earlier version saved has none
+  const state = tree.displayState ?? tree.run.state; // Pi sessions hold trees that 0.1.0 saved without it.
   const { tokens, costUsd, durationMs } = usageAt(tree, look.now);
   const name = paint.bold(clip(oneLine(tree.run.workflowName), Math.floor(width / 3)));
   const left = joined([`${mark(state, look)} ${name}`, word(state, paint), progressText(tree.tally, look)], "  ");
