@@ -72,7 +72,9 @@ class Client:
                 after += 1
                 yield bytes(msgspec.json.decode(message.params, type=EventNotice).event)
 
-    def converse(self, request: Callable[[], Method[Result]], on_notification: Callable[[Incoming], None]) -> Result:
+    def call_with_notifications(
+        self, request: Callable[[], Method[Result]], on_notification: Callable[[Incoming], None]
+    ) -> Result:
         """Send a request like `call`, and pass each notification before the response to `on_notification`."""
         for message in self._exchange(request):
             if message.method:

@@ -1,4 +1,4 @@
-"""Prints messages, tables and JSON for the terminal, and words a run's totals, budget and advice."""
+"""Prints messages, tables and JSON for the terminal, and formats a run's totals, budget and advice."""
 
 import os
 import shutil

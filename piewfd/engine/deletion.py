@@ -159,7 +159,7 @@ async def apply_retention(supervisor: Supervisor, record: StoredRun, env: Mappin
 
     def may_be_awaited(run: Entry) -> bool:
         """Tell whether its session is yet to be notified, or it ended during this run and a client may wait for it."""
-        return run.unheard or run.summary.updated_at > created.at
+        return run.unacknowledged or run.summary.updated_at > created.at
 
     if (retention := record.state.config.settings.retention) != Retention():
         for run in await Deleter(supervisor, env).prune(created.cwd, retention, spare=may_be_awaited):

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta
 
 from piewf_protocol.agents import RESULT_TOOL, ContextScope
-from piewf_protocol.base import Json, Message, Queue
+from piewf_protocol.base import Json, Message, QueueName
 from piewfd.settings import selectors
 from piewfd.settings.models import LEVELS
 from piewfd.settings.options import Milliseconds, Text, bad_option, read_options
@@ -29,7 +29,7 @@ class AgentOptions(Message, frozen=True):
     extensions: list[str] = []
     exclude_tools: list[Text] = []
     context_files: list[ContextScope] | None = None
-    on: Queue | None = None  # The remote workers to run it on.
+    on: QueueName | None = None  # The remote workers to run it on.
 
     @property
     def schema(self) -> dict[str, Json] | None:

@@ -4,7 +4,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from piewf_protocol.base import QUEUE_NAME, Json
+from piewf_protocol.base import QUEUE_NAME_PATTERN, Json
 from piewf_protocol.errors import Code, Failure, WorkflowError
 
 Options = TypeVar("Options")
@@ -19,7 +19,9 @@ def read_options(primitive: str, options: dict[str, Json], kind: type[Options]) 
         return msgspec.convert(options, kind)
     except msgspec.ValidationError as error:
         fault = str(error).replace("`str` matching regex '\\\\S'", "text that is not blank").replace("`$.", "`")
-        fault = fault.replace(f"`str` matching regex {QUEUE_NAME!r}", "a queue's name, of letters, digits and `_.-`")
+        fault = fault.replace(
+            f"`str` matching regex {QUEUE_NAME_PATTERN!r}", "a queue's name, of letters, digits and `_.-`"
+        )
         raise bad_option(primitive, fault) from None
 
 

@@ -15,11 +15,11 @@ from piewf_protocol.results import Summary
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.store.database import Database
 
-_VERSION = 3
+_VERSION = 4
 _SCHEMA = """
     CREATE TABLE runs (
         id TEXT PRIMARY KEY, cwd TEXT, created_at INTEGER, active INTEGER, ended INTEGER, key TEXT, needs TEXT,
-        session TEXT, unheard INTEGER, unmentioned INTEGER, entry BLOB
+        session TEXT, unacknowledged INTEGER, unmentioned INTEGER, entry BLOB
     );
     CREATE INDEX by_activity ON runs (active) WHERE active;
     CREATE INDEX by_age ON runs (ended, created_at);
@@ -40,7 +40,7 @@ class Entry(Message, frozen=True):
     """The runs whose results or worktrees this one uses."""
     retry_of: str | None = None
     """For a retry, the first run of its chain of retries."""
-    unheard: bool = False
+    unacknowledged: bool = False
     """Whether it has an outcome or a question that its Pi session has not acknowledged."""
     unmentioned: bool = False
     """Whether it has ended, and neither its own session nor another has told the user."""
@@ -75,8 +75,8 @@ class Index:
         return await self._select("active")
 
     async def open_in_session(self, session_id: str) -> list[Entry]:
-        """List a session's runs that have not ended or are `unheard`, oldest first."""
-        return await self._select("session = ? AND (NOT ended OR unheard) ORDER BY created_at", session_id)
+        """List a session's runs that have not ended or are `unacknowledged`, oldest first."""
+        return await self._select("session = ? AND (NOT ended OR unacknowledged) ORDER BY created_at", session_id)
 
     async def open_in_folder(self, folder: str) -> list[Entry]:
         """List the runs launched in `folder` that have not ended or are `unmentioned`, oldest first."""
@@ -99,5 +99,5 @@ def _row(entry: Entry) -> tuple[object, ...]:
     run = entry.summary
     active, ended = run.state not in INACTIVE, run.state in ENDED
     key, needs = entry.idempotency_key, " ".join(entry.needs) or None
-    news = run.session_id, entry.unheard, entry.unmentioned
-    return run.run_id, run.cwd, run.created_at, active, ended, key, needs, *news, msgspec.json.encode(entry)
+    delivery = run.session_id, entry.unacknowledged, entry.unmentioned
+    return run.run_id, run.cwd, run.created_at, active, ended, key, needs, *delivery, msgspec.json.encode(entry)

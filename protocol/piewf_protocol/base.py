@@ -10,9 +10,9 @@ Json: TypeAlias = Any
 Dialect = Literal["pi", "claude"]
 """The script API that a script is written for: piewfd's own, or that of Claude Code's workflows."""
 
-QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+QUEUE_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 
-Queue = Annotated[str, msgspec.Meta(pattern=QUEUE_NAME)]
+QueueName = Annotated[str, msgspec.Meta(pattern=QUEUE_NAME_PATTERN)]
 """The name of a task queue from which remote workers take their work."""
 
 VALUE_LIMIT = 10 * 1024 * 1024

@@ -331,11 +331,11 @@ class Plan(Message, frozen=True):
     notes: list[str]
 
 
-class Taken(Message, frozen=True):
-    """Whether the daemon accepted what a client sent."""
+class Accepted(Message, frozen=True):
+    """The result of a request that has no effect unless something is waiting for it."""
 
     taken: bool
-    """False if nothing was waiting for it."""
+    """Whether it had an effect."""
 
 
 class Delivered(Message, frozen=True):

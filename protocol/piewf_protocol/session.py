@@ -43,7 +43,7 @@ class Deleted(Notice, frozen=True):
     run_id: str
 
 
-class News(Notice, frozen=True):
+class RunNotice(Notice, frozen=True):
     """A run's outcome or question. It is sent on each connection until the session acknowledges it."""
 
     method = "session.news"

@@ -61,7 +61,7 @@ def test_a_crash_repeats_no_finished_output_and_says_that_a_command_runs_again(w
 def test_each_character_is_sent_once(world):
     run = world.launch("await shell('for i in 1 2 3 4 5 6; do seq 20000; sleep 0.06; done')")
     heard = []
-    world.client.converse(lambda: GetArtifact(run_id=run, kind="output", follow=True), heard.append)
+    world.client.call_with_notifications(lambda: GetArtifact(run_id=run, kind="output", follow=True), heard.append)
 
     sent = "".join(json.loads(bytes(each.params)).get("text", "") for each in heard)
     assert sent == "".join(f"{number}\n" for number in range(1, 20001)) * 6

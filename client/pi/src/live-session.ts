@@ -85,7 +85,7 @@ export class LiveSession implements Session {
     this.#backlog = this.#client.connectIfStoreExists().then(() => this.inbox.waitForBacklog());
   }
 
-  /** Waits, for a limited time, for the news that accumulated while the session was closed. */
+  /** Waits, for a limited time, for the notices that accumulated while the session was closed. */
   async waitForBacklog(): Promise<void> {
     const timer = setTimeout(this.#backlogTimeout.resolve, BACKLOG_TIMEOUT_MS);
     await Promise.race([this.#backlog, this.#backlogTimeout.promise]);

@@ -34,6 +34,7 @@ export function warnOfConflict(pi: ExtensionAPI): void {
   });
 }
 
+/** Lists the packages in Pi's global and project settings, whether or not they were loaded. */
 function configuredPackages(): Package[] {
   const [cwd, agentDir] = [process.cwd(), getAgentDir()];
   // The project may be untrusted and listing packages can run `npmCommand`, so read only its list of packages.
@@ -47,13 +48,17 @@ function configuredPackages(): Package[] {
   return new DefaultPackageManager({ cwd, agentDir, settingsManager: copy }).listConfiguredPackages();
 }
 
-/** Lists the packages behind workflow tools and commands. Of duplicates, Pi lists one tool but both commands. */
+/**
+ * Lists the loaded packages that registered a `workflow…` tool or command. Commands are searched too because Pi lists
+ * only one of two tools with the same name, but both of two commands.
+ */
 function loadedPackages(pi: ExtensionAPI): Package[] {
   return [...pi.getAllTools(), ...pi.getCommands().filter(({ source }) => source === "extension")]
     .filter(({ name, sourceInfo }) => name.startsWith("workflow") && sourceInfo.origin === "package")
     .map(({ sourceInfo: { source, scope, baseDir } }) => ({ source, scope, installedPath: baseDir }));
 }
 
+/** Returns the message that says how to remove the conflicting packages among these, if there are any. */
 function advice(packages: Package[]): string | undefined {
   const commands = new Set(packages.filter(isConflicting).map(removeCommand));
   if (commands.size === 0) return undefined;
@@ -64,6 +69,7 @@ function advice(packages: Package[]): string | undefined {
   return lines.map((line) => line.replace(/\p{Cc}/gu, "\ufffd")).join("\n  ");
 }
 
+/** Whether the package is pi-extensible-workflows, by its address or by the name in its `package.json`. */
 function isConflicting({ source, installedPath }: Package): boolean {
   if (REMOTE.test(source) && CONFLICTING_ADDRESS.test(source)) return true;
   try {

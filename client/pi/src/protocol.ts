@@ -25,13 +25,13 @@ export interface Methods {
   "cleanup": [Cleanup, Deletion[]];
   "action.list": [ListActions, OfferedActions];
   "action.run": [RunAction, null];
-  "action.answer": [AnswerDialog, Taken];
-  "action.cancel": [CancelAction, Taken];
+  "action.answer": [AnswerDialog, Accepted];
+  "action.cancel": [CancelAction, Accepted];
   "session.attend": [Attend, null];
-  "session.acknowledge": [Acknowledge, Taken];
-  "session.detach": [Detach, Taken];
+  "session.acknowledge": [Acknowledge, Accepted];
+  "session.detach": [Detach, Accepted];
   "session.reload": [Reload, null];
-  "session.answerTool": [AnswerTool, Taken];
+  "session.answerTool": [AnswerTool, Accepted];
   "hello": [Hello, DaemonInfo];
   "rpc.discover": [Discover, Record<string, unknown>];
   "catalog": [GetCatalog, Catalog];
@@ -49,7 +49,7 @@ export interface Methods {
   "list": [List, Listed[]];
   "subscribe": [Subscribe, Delivered];
   "trajectory.open": [OpenPage, PageAddress];
-  "trajectory.close": [ClosePage, Taken];
+  "trajectory.close": [ClosePage, Accepted];
   "trajectory.runs": [GetOverviews, RunOverview[]];
   "trajectory.timeline": [GetTimeline, Timeline];
   "trajectory.picture": [GetGraphImage, GraphImage];
@@ -63,11 +63,16 @@ export interface Notices {
   "session.welcome": Welcome;
   "session.progress": Progress;
   "session.deleted": Deleted;
-  "session.news": News;
+  "session.news": RunNotice;
   "session.lifecycle": Lifecycle;
   "session.callTool": CallTool;
   "session.cancelTool": CancelTool;
   "action.dialog": ShowDialog;
+}
+
+/** The result of a request that has no effect unless something is waiting for it. */
+export interface Accepted {
+  taken: boolean;
 }
 
 /** A provider, address and key. Rate limits and quotas apply to this combination. */
@@ -88,7 +93,7 @@ export interface Accounting {
   reasoning: number;
 }
 
-/** Record that the session has saved the news of event `seq` or, without it, that the user was told of the end. */
+/** Record that the session has saved the notice of event `seq` or, without it, that the user knows of the end. */
 export interface Acknowledge {
   runId: string;
   seq?: number;
@@ -788,15 +793,6 @@ export interface Mark {
   ended?: boolean;
 }
 
-/** A run's outcome or question. It is sent on each connection until the session acknowledges it. */
-export interface News {
-  run: Summary;
-  seq: number;
-  foreground: boolean;
-  result?: RunResult;
-  question?: Blocker;
-}
-
 /** The action that an error advises, as an RPC call, for clients other than `piewfctl`. */
 export interface NextStep {
   command: string;
@@ -1114,6 +1110,15 @@ export interface RunAction {
   context?: Context;
 }
 
+/** A run's outcome or question. It is sent on each connection until the session acknowledges it. */
+export interface RunNotice {
+  run: Summary;
+  seq: number;
+  foreground: boolean;
+  result?: RunResult;
+  question?: Blocker;
+}
+
 /** A run in the page's list. Only a live run has more than its summary and display state. */
 export interface RunOverview {
   run: Summary;
@@ -1300,11 +1305,6 @@ export interface Summary {
   nulls?: number;
   displayState?: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
   clockRunning?: boolean;
-}
-
-/** Whether the daemon accepted what a client sent. */
-export interface Taken {
-  taken: boolean;
 }
 
 /** What has changed in a run since the event `after`. */

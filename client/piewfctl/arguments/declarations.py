@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from functools import partial
 
-from piewf_protocol.base import QUEUE_NAME
+from piewf_protocol.base import QUEUE_NAME_PATTERN
 
 
 class Commands:
@@ -64,7 +64,7 @@ def add_json(parser: ArgumentParser) -> None:
 
 
 def queue_name(name: str) -> str:
-    if not re.fullmatch(QUEUE_NAME, name):
+    if not re.fullmatch(QUEUE_NAME_PATTERN, name):
         raise ArgumentTypeError("a queue's name has letters, digits and `_.-`, and starts with one of the first two")
     return name
 

@@ -100,7 +100,7 @@ def _attach_here(client: Client, request: Attach) -> None:
         elif notification.method == Open.method:
             _run_pi(msgspec.json.decode(notification.params, type=Open), "The run takes the agent back.")
 
-    outcome = client.converse(lambda: request, on_notification)
+    outcome = client.call_with_notifications(lambda: request, on_notification)
     if outcome.copy:
         _open_copy(outcome.copy)
     else:

@@ -99,7 +99,10 @@ _FIXES = (
 
 
 def directives_for(task: str) -> str:
-    """Return the directives that fix the bug which the task describes, or else that sum up the results."""
+    """Return the scripted model's replies to a prompt of the demo, as the directives that `demo/model.py` defines.
+
+    For a prompt to fix a bug, they read and edit the file. For the final prompt, they report how many fixes passed.
+    """
     for fix in _FIXES:
         if task.startswith(f"Fix the bug in {fix.file}") and fix.symptom in task:
             edit = {"path": fix.file, "edits": [{"oldText": fix.old, "newText": fix.new}]}

@@ -96,11 +96,11 @@ def graph(client: Client, options: Namespace) -> None:
         done = subprocess.run(["dot", f"-T{kind}"], input=drawing.dot.encode(), capture_output=True)
     except FileNotFoundError:
         raise graphviz.not_installed() from None
-    picture = graphviz.image_from(done)
+    image = graphviz.image_from(done)
     if file:
-        file.write_bytes(picture)
+        file.write_bytes(image)
     else:
-        sys.stdout.buffer.write(picture)
+        sys.stdout.buffer.write(image)
 
 
 _RUN_ID = re.compile("[0-9a-f-]+")
@@ -122,7 +122,7 @@ def logs(client: Client, options: Namespace) -> None:
         wanted = {"commands": options.commands, "follow": options.follow}
         return GetArtifact(run_id=options.run, kind="output", seen=printer.seen, **wanted)
 
-    client.converse(request, printer.handle)
+    client.call_with_notifications(request, printer.handle)
     printer.finish(options.run)
 
 

@@ -34,7 +34,7 @@ _RECENT_RUNS = 50
 
 
 def _state(run: Status | Summary, note: str | None = None) -> str:
-    """Word a run's state, followed by a note and by the state that `watch` shows, if that is another."""
+    """Format a run's state, with its display state and `note` in brackets: `running (needs you, 2 nulls)`."""
     notes = ", ".join(filter(None, ["needs you" if run.display_state == "needs_person" else run.display_state, note]))
     return f"{run.state} ({notes})" if notes else run.state
 
@@ -129,6 +129,7 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
 
 
 def why(client: Client, options: Namespace) -> None:
+    """Print what a run waits on or why it ended, and the commands to type next."""
     tree = client.call(GetTree(run_id=options.run, limit=0, why=True))
     if options.json:
         return print_json(_why_as_json(tree))

@@ -39,12 +39,15 @@ def find_entry(name: str, catalog: Catalog) -> FunctionEntry | ScriptEntry:
 
 
 def resolve_name(client: Client, options: Namespace) -> FunctionEntry | ScriptEntry | None:
-    """Resolve `run NAME`, or return None for a file. A function wins, so that a checkout's file cannot shadow it."""
+    """Find the registered function or saved script that `run NAME` means, or return None if NAME is a file to run.
+
+    A function is chosen over a file of the same name, so that a file in a cloned repository cannot replace it.
+    """
     name = options.file
     graphs = (folder / ".fabro" / "workflows" / name for folder in Path(name).absolute().parents)
     is_file = options.alias is None and (Path(name).is_file() or any(map(os.path.isdir, graphs)))
     if is_file and "-" in name:
-        return None
+        return None  # No function's name has a hyphen.
     try:
         catalog = client.call(
             GetCatalog(context=client.context(trusted=flags.trust_flag(options.words, options.approve)))
@@ -74,7 +77,10 @@ def print_help(function: FunctionEntry, options: Namespace) -> None:
 
 
 def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
-    """Parse the words after the function's name into its input. Options of `run` among them update `options`."""
+    """Parse the command-line arguments after the function's name, and return the function's input.
+
+    Any options of `piewfctl run` among them are stored in `options`. A bad argument prints the usage and exits with 2.
+    """
     signature, actions = Signature(function.input), launcher_options(options.parser)
     takes_value = {option: action.nargs is None for action in actions for option in action.option_strings}
     try:

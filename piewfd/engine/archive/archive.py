@@ -166,6 +166,6 @@ def _entry(state: RunState, directory: Path) -> Entry:
         created.idempotency_key,
         sorted(needs),
         retry_of=family[0] if family else None,
-        unheard=bool(delivery.unacknowledged(state)),
+        unacknowledged=bool(delivery.unacknowledged(state)),
         unmentioned=delivery.is_unmentioned(state),
     )

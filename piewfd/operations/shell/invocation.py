@@ -12,7 +12,7 @@ from typing import Literal
 
 import anyio
 
-from piewf_protocol.base import VALUE_LIMIT, Message, Queue
+from piewf_protocol.base import VALUE_LIMIT, Message, QueueName
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.context import OperationContext
 from piewfd.settings.options import Milliseconds, Text
@@ -30,7 +30,7 @@ class ShellOptions(Message, frozen=True, forbid_unknown_fields=True):
     env: dict[str, str] = {}
     label: Text | None = None
     phase: Text | None = None
-    on: Queue | None = None
+    on: QueueName | None = None
     keep_alive: bool = False
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from piewf_protocol import agents, events, host, methods
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.results import AgentStatus, Deletion, Responded, RunResult, Stopped, Taken
+from piewf_protocol.results import Accepted, AgentStatus, Deletion, Responded, RunResult, Stopped
 from piewf_protocol.session import ShowDialog
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED, INACTIVE, RUN_TRANSITIONS
@@ -223,18 +223,18 @@ async def run_action(request: methods.RunAction, peer: Peer, supervisor: Supervi
     raise WorkflowError(Code.CANCELLED, "The action was cancelled.")
 
 
-async def answer_dialog(request: methods.AnswerDialog, peer: Peer, supervisor: Supervisor) -> Taken:
+async def answer_dialog(request: methods.AnswerDialog, peer: Peer, supervisor: Supervisor) -> Accepted:
     """Pass the user's answer to the running action that opened a dialog."""
     running = peer.actions.get(request.key)
     if exchange := running and running.exchange:
         exchange.send(host.AnswerDialog(request.dialog, request.value))
-    return Taken(bool(exchange))
+    return Accepted(bool(exchange))
 
 
-async def cancel_action(request: methods.CancelAction, peer: Peer, supervisor: Supervisor) -> Taken:
+async def cancel_action(request: methods.CancelAction, peer: Peer, supervisor: Supervisor) -> Accepted:
     if running := peer.actions.get(request.key):
         running.scope.cancel()
-    return Taken(bool(running))
+    return Accepted(bool(running))
 
 
 async def _run_in_host(request: methods.RunAction, running: RunningAction, peer: Peer, supervisor: Supervisor) -> None:

@@ -1,6 +1,6 @@
 """Handlers of the `session.*` methods, through which a Pi session follows its runs and serves their tool calls.
 
-A run's "news" is its outcome or an open question. News is sent again on each new connection until the session
+A `RunNotice` reports an outcome or an open question. It is sent again on each new connection until the session
 acknowledges it. Notifications are made only from events that are on disk, so a slow session never delays a run.
 """
 
@@ -19,8 +19,8 @@ from piewf_protocol import events
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.methods import Acknowledge, AnswerTool, Attend, Detach, Reload
-from piewf_protocol.results import RunResult, Taken
-from piewf_protocol.session import INLINE_LIMIT, Deleted, News, Notice, Progress, Welcome
+from piewf_protocol.results import Accepted, RunResult
+from piewf_protocol.session import INLINE_LIMIT, Deleted, Notice, Progress, RunNotice, Welcome
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine.archive.record import LogFold
 from piewfd.engine.live.run import Run
@@ -54,23 +54,23 @@ async def attend(request: Attend, peer: Peer, supervisor: Supervisor) -> None:
             pass
 
 
-async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) -> Taken:
-    """Record that the session has saved a run's news or, without `seq`, that the user was told of the run's end."""
+async def acknowledge(request: Acknowledge, peer: Peer, supervisor: Supervisor) -> Accepted:
+    """Record that the session has saved a run's notice or, without `seq`, that the user was told of the run's end."""
     async with supervisor.lock_run(request.run_id) as run:
         state, mentioned = run.state, request.seq is None
         if taken := delivery.is_unmentioned(state) if mentioned else request.seq in delivery.unacknowledged(state):
             event = events.RunAcknowledged(news=request.seq or state.moved_seq, mentioned=mentioned)
             await supervisor.append_events(run, event)
-    return Taken(taken)
+    return Accepted(taken)
 
 
-async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Taken:
+async def detach(request: Detach, peer: Peer, supervisor: Supervisor) -> Accepted:
     """Move an unfinished foreground run to the background."""
     async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         if taken := run.state.state not in ENDED and run.state.config.launch_mode == "foreground":
             await supervisor.append_events(run, events.RunDetached())
-    return Taken(taken)
+    return Accepted(taken)
 
 
 async def reload(request: Reload, peer: Peer, supervisor: Supervisor) -> None:
@@ -78,14 +78,14 @@ async def reload(request: Reload, peer: Peer, supervisor: Supervisor) -> None:
     supervisor.services.sessions.expect(request.session_id)
 
 
-async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -> Taken:
+async def answer_tool(request: AnswerTool, peer: Peer, supervisor: Supervisor) -> Accepted:
     """Deliver the result of a tool that the session ran for a script, and return once that is on disk."""
     if (run := supervisor.live.get(request.run_id)) is None or not supervisor.services.sessions.answer(request):
-        return Taken(False)
+        return Accepted(False)
     state, journal = run.record.state, run.record.journal
     await journal.progress.wait_for(lambda: request.path not in state.unsettled or state.state in INACTIVE)
     await journal.durable()
-    return Taken(True)
+    return Accepted(True)
 
 
 class _FollowedRun:
@@ -126,7 +126,7 @@ class SessionSubscription:
             self._supervisor.watched(self._session_id, self._enqueue),
         ):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._take_over_news, tasks)
+                tasks.start_soon(self._take_over_notices, tasks)
                 await self._send(await self._welcome(cwd, owed=await self._follow_open_runs()))
                 async for item in self._queue_out:
                     await (self._on_change(item, tasks) if isinstance(item, Change) else self._send(item))
@@ -146,22 +146,22 @@ class SessionSubscription:
     def _is_recipient(self, run_id: str) -> bool:
         return self._sessions.connection_for(self._session_id, run_id) is self._sink
 
-    async def _take_over_news(self, tasks: TaskGroup) -> None:
-        """Rescan the runs when another connection of the session closes, since it may leave unacknowledged news."""
+    async def _take_over_notices(self, tasks: TaskGroup) -> None:
+        """Rescan the runs when another connection of the session closes, since it may leave unacknowledged notices."""
         while True:
             await self._sessions.until_one_leaves(self._session_id)
             tasks.start_soon(self._follow_open_runs)
 
     async def _follow_open_runs(self) -> list[str]:
-        """Follow each open run from its current event, and return those that have news for this connection."""
-        with_news = []
+        """Follow each open run from its current event, and return those that have notices for this connection."""
+        with_notices = []
         for entry in await self._supervisor.archive.index.open_in_session(self._session_id):
             with suppress(WorkflowError):  # The run is damaged or deleted.
                 run = await self._supervisor.open(run_id := entry.summary.run_id)
                 self._enqueue(Change(run_id, run.directory, run.state.seq))
                 if delivery.unacknowledged(run.state) and self._is_recipient(run_id):
-                    with_news.append(run_id)
-        return with_news
+                    with_notices.append(run_id)
+        return with_notices
 
     async def _on_change(self, change: Change, tasks: TaskGroup) -> None:
         if change.deleted:
@@ -187,7 +187,7 @@ class SessionSubscription:
             del self._has_changed[run_id]
 
     async def _send_update(self, fold: LogFold[_FollowedRun], run: Run | None) -> int:
-        """Send a run's new events, progress and news, wait for a change if it is active, and return the last `seq`."""
+        """Send a run's new events, progress and notices, wait for a change if it is active, and return the last `seq`."""
         if run and run.record.state.state in INACTIVE:
             await run.became_inactive.wait()  # A session that is told of the end reads result.json next.
             run = None
@@ -198,10 +198,10 @@ class SessionSubscription:
         build_tree = partial(tree, followed.state, followed.directory, now(), last_lines, _PROGRESS_ROWS)
         await self._send(Progress(await anyio.to_thread.run_sync(build_tree)))
         if self._is_recipient(followed.state.run_id):
-            unsent = await anyio.to_thread.run_sync(self._take_unsent_news, followed)
+            unsent = await anyio.to_thread.run_sync(self._take_unsent_notices, followed)
             latest = run.record.state if run else followed.state  # An answer may not be on disk yet.
-            unheard = delivery.unacknowledged(latest)
-            await self._send(*(each for each in unsent if each.seq in unheard))
+            unacknowledged = delivery.unacknowledged(latest)
+            await self._send(*(each for each in unsent if each.seq in unacknowledged))
         if run:
             with anyio.move_on_after(max(_PROGRESS_SECONDS, _PAUSE_FACTOR * (anyio.current_time() - began))):
                 await run.became_inactive.wait()
@@ -219,17 +219,17 @@ class SessionSubscription:
                 with anyio.move_on_after(_OUTPUT_POLL_SECONDS if run.record.state.running else math.inf):
                     await run.record.journal.progress.wait_for(has_changed)
 
-    def _take_unsent_news(self, followed: _FollowedRun) -> list[News]:
-        """Build the news that this connection has not been sent, and mark it as sent. This reads from disk."""
+    def _take_unsent_notices(self, followed: _FollowedRun) -> list[RunNotice]:
+        """Build the notices that this connection has not been sent, and mark them as sent. This reads from disk."""
         run, directory = followed.state, followed.directory
         new_seqs = {seq for seq in delivery.unacknowledged(run) if (run.run_id, seq) not in self._sent}
         self._sent.update((run.run_id, seq) for seq in new_seqs)
         brief_summary = msgspec.structs.replace(summary(run, directory), error=brief(run.error))
-        make_news = partial(News, brief_summary, foreground=run.config.launch_mode == "foreground")
+        make_notice = partial(RunNotice, brief_summary, foreground=run.config.launch_mode == "foreground")
         if (outcome := delivery.outcome_seq(run)) in new_seqs:
-            return [make_news(outcome, result=_brief_result(followed))]
+            return [make_notice(outcome, result=_brief_result(followed))]
         questions = [question for question in run.questions.values() if question.seq in new_seqs]
-        return [make_news(question.seq, question=question_blocker(run, question)) for question in questions]
+        return [make_notice(question.seq, question=question_blocker(run, question)) for question in questions]
 
     async def _send(self, *notices: Notice) -> None:
         for method, group in groupby(notices, key=lambda notice: notice.method):

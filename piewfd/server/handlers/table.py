@@ -72,7 +72,7 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.ClosePage: partial(trajectory.close_page, page, timelines),
         methods.GetOverviews: trajectory.list_overviews,
         methods.GetTimeline: partial(trajectory.get_timeline, timelines),
-        methods.GetGraphImage: trajectory.picture,
+        methods.GetGraphImage: trajectory.get_graph_image,
         methods.Export: trajectory.export,
     }
 

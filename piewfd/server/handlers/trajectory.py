@@ -14,7 +14,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
 from piewf_protocol.locations import Environment
 from piewf_protocol.methods import ClosePage, Export, GetGraphImage, GetOverviews, GetTimeline, List, OpenPage
-from piewf_protocol.results import Diff, Summary, Taken, WorktreeDiff
+from piewf_protocol.results import Accepted, Diff, Summary, WorktreeDiff
 from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
 from piewf_protocol.tree import ArtifactKind, Listed
 from piewfd.engine.archive.record import LogFold, StoredRun
@@ -40,7 +40,7 @@ _LAYOUT_SECONDS = 30
 
 
 class TimelineCache:
-    """The folds of the runs that were viewed last, so that a repeated request reads only the new events."""
+    """Keeps the timelines of the most recently viewed runs, so that the page's next poll reads only the new events."""
 
     def __init__(self) -> None:
         self.folds: dict[str, LogFold[TimelineBuilder]] = {}
@@ -48,6 +48,7 @@ class TimelineCache:
 
 
 async def open_page(page: PageService, request: OpenPage, peer: Peer, supervisor: Supervisor) -> PageAddress:
+    """Start serving the page if it is off, and return an address that logs one browser in."""
     caller, port = await peer.caller(request.context), request.port
     route = f"&run={(await supervisor.archive.find(request.run_id)).summary.run_id}" if request.run_id else ""
     if port is None:
@@ -58,13 +59,16 @@ async def open_page(page: PageService, request: OpenPage, peer: Peer, supervisor
 
 async def close_page(
     page: PageService, timelines: TimelineCache, request: ClosePage, peer: Peer, supervisor: Supervisor
-) -> Taken:
+) -> Accepted:
+    """Stop serving the page, and drop the cached timelines. The result says whether it was being served."""
     was_open = await page.close()
     timelines.folds.clear()
-    return Taken(was_open)
+    return Accepted(was_open)
 
 
 async def list_overviews(request: GetOverviews, peer: Peer, supervisor: Supervisor) -> list[RunOverview]:
+    """List the runs for the page's sidebar, each with what it is doing or needs."""
+
     def entry(run: Summary) -> RunOverview:
         if isinstance(run, Listed) and run.legacy:
             return RunOverview(run, run.state, legacy=True)
@@ -79,6 +83,7 @@ async def list_overviews(request: GetOverviews, peer: Peer, supervisor: Supervis
 
 
 async def get_timeline(timelines: TimelineCache, request: GetTimeline, peer: Peer, supervisor: Supervisor) -> Timeline:
+    """Return what has changed in a run's timeline since the event `request.after`."""
     run = (await supervisor.archive.find(request.run_id)).summary
     async with timelines.locks.on(run.run_id):  # A thread reads the fold, so no other request may change it.
         folds = timelines.folds
@@ -109,12 +114,12 @@ def _redacted(run: Summary) -> Summary:
     return replace(run, error=run.error and without_tool_output(run.error))
 
 
-async def picture(request: GetGraphImage, peer: Peer, supervisor: Supervisor) -> GraphImage:
+async def get_graph_image(request: GetGraphImage, peer: Peer, supervisor: Supervisor) -> GraphImage:
     caller = await peer.caller(request.context)
-    return await picture_of(await supervisor.open(request.run_id), caller.env)
+    return await _render_svg(await supervisor.open(request.run_id), caller.env)
 
 
-async def picture_of(run: StoredRun, env: Environment) -> GraphImage:
+async def _render_svg(run: StoredRun, env: Environment) -> GraphImage:
     """Draw a run as SVG, with the Graphviz that is on the PATH of `env`."""
     dot = await dot_of(run)
     try:
@@ -169,7 +174,7 @@ async def export(request: Export, peer: Peer, supervisor: Supervisor) -> Exporte
     await collect(("result", None), read_artifact("result", None))
     await collect(("diff", None), diff_of(run, None, caller.env, supervisor, stat=False))
     if timeline.graph_seq:
-        await collect(("picture", None), picture_of(run, caller.env))
+        await collect(("picture", None), _render_svg(run, caller.env))
     for lane in timeline.lanes:
         await anyio.lowlevel.checkpoint()
         for kind in lane.artifacts:

@@ -1,1 +1,1 @@
-"""Words, shortens and classifies failures for those who are told of them."""
+"""Formats, shortens and classifies failures for reports and messages."""

@@ -7,7 +7,7 @@ from msgspec import Meta
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import AgentStatus, Deletion, Responded, RunResult, Stopped, Taken
+from piewf_protocol.results import Accepted, AgentStatus, Deletion, Responded, RunResult, Stopped
 from piewf_protocol.terminal import Attached, Pane
 
 
@@ -119,7 +119,7 @@ class RunAction(Method[None], frozen=True, kw_only=True):
     context: Context = Context()
 
 
-class AnswerDialog(Method[Taken], frozen=True, kw_only=True):
+class AnswerDialog(Method[Accepted], frozen=True, kw_only=True):
     """Answer an `action.dialog`, by its number and on the same connection. Without a `value`, dismiss it."""
 
     method = "action.answer"
@@ -128,7 +128,7 @@ class AnswerDialog(Method[Taken], frozen=True, kw_only=True):
     value: bool | str | None = None
 
 
-class CancelAction(Method[Taken], frozen=True, kw_only=True):
+class CancelAction(Method[Accepted], frozen=True, kw_only=True):
     """Abort an action that this connection is running, as closing the connection would."""
 
     method = "action.cancel"
@@ -147,15 +147,15 @@ class Attend(Method[None], frozen=True, kw_only=True):
     cwd: str
 
 
-class Acknowledge(Method[Taken], frozen=True, kw_only=True):
-    """Record that the session has saved the news of event `seq` or, without it, that the user was told of the end."""
+class Acknowledge(Method[Accepted], frozen=True, kw_only=True):
+    """Record that the session has saved the notice of event `seq` or, without it, that the user knows of the end."""
 
     method = "session.acknowledge"
     run_id: RunId
     seq: int | None = None
 
 
-class Detach(Method[Taken], frozen=True, kw_only=True):
+class Detach(Method[Accepted], frozen=True, kw_only=True):
     """Move a run to the background, for its retries and resumes too."""
 
     method = "session.detach"
@@ -170,7 +170,7 @@ class Reload(Method[None], frozen=True, kw_only=True):
     session_id: Name
 
 
-class AnswerTool(Method[Taken], frozen=True, kw_only=True):
+class AnswerTool(Method[Accepted], frozen=True, kw_only=True):
     """Deliver the value of a `session.callTool`, or its `error`. If the result is `taken`, it is on disk."""
 
     method = "session.answerTool"

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import Delivered, Diff, Drawing, Dumped, Status, Taken
+from piewf_protocol.results import Accepted, Delivered, Diff, Drawing, Dumped, Status
 from piewf_protocol.timeline import Exported, GraphImage, PageAddress, RunOverview, Timeline
 from piewf_protocol.tree import Artifact, ArtifactKind, Listed, Mark, Tree
 
@@ -125,7 +125,7 @@ class OpenPage(Method[PageAddress], frozen=True, kw_only=True):
     context: Context = Context()
 
 
-class ClosePage(Method[Taken], frozen=True, kw_only=True):
+class ClosePage(Method[Accepted], frozen=True, kw_only=True):
     """Stop serving the page, and forget its token and its environment."""
 
     method = "trajectory.close"

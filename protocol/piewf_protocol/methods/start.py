@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from piewf_protocol.base import Dialect, Json, Queue
+from piewf_protocol.base import Dialect, Json, QueueName
 from piewf_protocol.methods.base import Context, Method, Name, RunId
 from piewf_protocol.results import Checked, Plan, RunResult
 
@@ -48,7 +48,7 @@ class Launch(Start, frozen=True, kw_only=True):
     """Whether they may use the network. Only `bubblewrap` can deny it."""
     dialect: Dialect | None = None
     """By default it is detected from the script and its path."""
-    on: Queue | None = None
+    on: QueueName | None = None
     """The queue of the remote workers that are to run its agents and commands."""
 
 

@@ -2,19 +2,19 @@
 
 import { setImmediate as nextTick } from "node:timers/promises";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
-import type { Blocker, News, RunResult, Summary } from "../../../client/pi/src/protocol.ts";
+import type { Blocker, RunNotice, RunResult, Summary } from "../../../client/pi/src/protocol.ts";
 import type { Session } from "../../../client/pi/src/session.ts";
 
 export function summary(fields: Partial<Summary> = {}): Summary {
   return { runId: "r1", workflowName: "review", state: "completed", runDirectory: "/runs/r1", ...fields } as Summary;
 }
 
-export function resultNews(fields: Partial<RunResult> = {}): News {
+export function resultNews(fields: Partial<RunResult> = {}): RunNotice {
   const result: RunResult = { runId: "r1", state: "completed", value: 42, ...fields };
   return { run: summary({ runId: result.runId }), seq: 7, foreground: false, result };
 }
 
-export function questionNews(fields: Partial<Blocker> = {}): News {
+export function questionNews(fields: Partial<Blocker> = {}): RunNotice {
   const question = { kind: "checkpoint", name: "ship", prompt: "Ship it?", message: "", ...fields } as Blocker;
   return { run: summary({ state: "awaiting_input" }), seq: 3, foreground: false, question };
 }

@@ -5,7 +5,7 @@ import { describe } from "../../../client/pi/src/daemon/errors.ts";
 import {
   abortMessage,
   freeContextBytes,
-  newsMessage,
+  noticeMessage,
   resultNotes,
   withToolAdvice,
 } from "../../../client/pi/src/delivery/model-messages.ts";
@@ -26,24 +26,24 @@ test("the free context leaves room for a reply, and is nothing if the usage is u
 test("a value is inlined only if it is small enough and fits in the context, counted in bytes", () => {
   const inlined = 'Workflow review (r1) completed: "é"';
   const news = resultNews({ value: "é", resultPath: "/runs/r1/result.json" });
-  assert.equal(newsMessage(news, inlined.length + 1), inlined);
-  assert.match(newsMessage(news, inlined.length), /"resultPath":"\/runs\/r1\/result.json"/);
-  assert.match(newsMessage(resultNews({ resultBytes: INLINE_LIMIT + 1 }), PLENTY), /"inlined":false/);
+  assert.equal(noticeMessage(news, inlined.length + 1), inlined);
+  assert.match(noticeMessage(news, inlined.length), /"resultPath":"\/runs\/r1\/result.json"/);
+  assert.match(noticeMessage(resultNews({ resultBytes: INLINE_LIMIT + 1 }), PLENTY), /"inlined":false/);
 });
 
 test("a failure is one bounded line of whole characters, with the call that retries it", () => {
   const error = { code: "AGENT_FAILED", message: `first\n  second ${"€".repeat(5000)}` };
-  const message = newsMessage(resultNews({ state: "failed", error, failedAt: "fix" }), PLENTY);
+  const message = noticeMessage(resultNews({ state: "failed", error, failedAt: "fix" }), PLENTY);
   assert.match(message, /^Workflow review \(r1\) failed at fix\. AGENT_FAILED: first second €+ \| /);
   assert.ok(message.includes('workflow_retry({ runId: "r1", expectedState: "failed" })'));
   assert.ok(Buffer.byteLength(message) < 2400);
 });
 
 test("a question comes with its choices and the call that answers it", () => {
-  const lines = newsMessage(questionNews({ kind: "ask", choices: ["yes"], freeform: true }), 0).split("\n");
+  const lines = noticeMessage(questionNews({ kind: "ask", choices: ["yes"], freeform: true }), 0).split("\n");
   assert.equal(lines[1], 'Choices: ["yes"], or any other text');
   assert.ok(lines[2]?.endsWith('workflow_respond({ runId: "r1", name: "ship", text: "…" }).'));
-  assert.match(newsMessage(questionNews(), 0), /name: "ship", approved: true or false/);
+  assert.match(noticeMessage(questionNews(), 0), /name: "ship", approved: true or false/);
 });
 
 test("advice names a tool instead of a command, even if the message was cut short", () => {

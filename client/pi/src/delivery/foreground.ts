@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { getKeybindings } from "@earendil-works/pi-tui";
 import { abortable } from "../abortable.ts";
-import type { News, RunResult, Summary, Tree } from "../protocol.ts";
+import type { RunNotice, RunResult, Summary, Tree } from "../protocol.ts";
 import type { ForegroundRuns, Session } from "../session.ts";
 import type { Inbox } from "./inbox.ts";
 import type { AbortEffect } from "./model-messages.ts";
@@ -11,7 +11,7 @@ import type { AbortEffect } from "./model-messages.ts";
 /** Why a wait ended: the run became inactive, asked a question or moved to the background, or the call was aborted. */
 export type WaitResult =
   | { kind: "inactive"; result: RunResult }
-  | { kind: "asked"; news: News }
+  | { kind: "asked"; notice: RunNotice }
   | { kind: "detached" }
   | { kind: "aborted"; effect: AbortEffect };
 
@@ -73,7 +73,7 @@ export class ForegroundCalls implements ForegroundRuns {
     this.#abandoned.delete(runId);
     this.#session.on("session.progress", ({ tree }) => tree.run.runId === runId && onTree(tree), finished.signal);
     this.#waitUntilInactive(runId, finished.signal).then((result) => end({ kind: "inactive", result }), reject);
-    void this.#inbox.claimQuestion(runId, finished.signal).then((news) => end({ kind: "asked", news }));
+    void this.#inbox.claimQuestion(runId, finished.signal).then((notice) => end({ kind: "asked", notice }));
     try {
       const waited = await abortable(signal, promise);
       if (waited.kind === "asked") await this.#detach(runId);

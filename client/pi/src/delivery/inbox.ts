@@ -1,23 +1,23 @@
 /**
- * Delivers each piece of news (a run's result or question) into the Pi session exactly once.
+ * Delivers each notice of a run's result or question into the Pi session exactly once.
  *
- * News is queued here until Pi is idle, because Esc silently empties Pi's own queue. The message or tool result that
- * carries it has its ID in `details`. The daemon resends news until it is acknowledged, which happens only once that ID
- * is among the session's saved entries.
+ * A notice is queued here until Pi is idle, because Esc silently empties Pi's own queue. The message or tool result
+ * that carries it has its ID in `details.news`. The daemon resends a notice until it is acknowledged, which happens
+ * only once that ID is among the session's saved entries.
  */
 
 import { type ExtensionAPI, parseArgs, type SessionEntry } from "@earendil-works/pi-coding-agent";
 import { oneLine } from "../draw/text.ts";
-import type { Blocker, News, Summary, Tree } from "../protocol.ts";
+import type { Blocker, RunNotice, Summary, Tree } from "../protocol.ts";
 import type { Session, StartupState } from "../session.ts";
 import { isInactive } from "../states.ts";
-import { freeContextBytes, newsMessage } from "./model-messages.ts";
+import { freeContextBytes, noticeMessage } from "./model-messages.ts";
 
 const MESSAGE_TYPE = "workflow";
 const RECEIVED_ENTRY_TYPE = "workflow-heard";
 const POLL_MS = 200;
 
-function newsId(runId: string, seq: number): string {
+function noticeId(runId: string, seq: number): string {
   return `${runId}:${seq}`;
 }
 
@@ -25,12 +25,12 @@ export class Inbox {
   readonly #session: Session;
   readonly #questions: Pick<QuestionDialogs, "askUser">;
   readonly #startup: StartupState;
-  /** News for the model that has not been passed to Pi yet. */
-  readonly #queued = new Map<string, News>();
-  /** News that was passed to Pi, but has not been seen among its saved entries yet. */
+  /** Notices for the model that have not been passed to Pi yet. */
+  readonly #queued = new Map<string, RunNotice>();
+  /** Notices that were passed to Pi, but have not been seen among its saved entries yet. */
   readonly #sent = new Map<string, { runId: string; seq: number; inToolResult: boolean }>();
   readonly #saved = new Set<string>();
-  readonly #questionWaiters = new Map<string, (question: News) => void>();
+  readonly #questionWaiters = new Map<string, (question: RunNotice) => void>();
   /** A message to the model from the extension itself, waiting to be delivered. */
   #request: string | undefined;
   #backlog = new Set<string>();
@@ -45,41 +45,41 @@ export class Inbox {
     session.on("session.welcome", ({ owed }) => {
       this.#backlog = new Set(owed);
     });
-    session.on("session.news", async (news) => {
-      await this.#receive(news);
-      if (this.#backlog.delete(news.run.runId) && this.#backlog.size === 0) this.#backlogReceived.resolve();
+    session.on("session.news", async (notice) => {
+      await this.#receive(notice);
+      if (this.#backlog.delete(notice.run.runId) && this.#backlog.size === 0) this.#backlogReceived.resolve();
     });
-    session.on("session.progress", ({ tree }) => this.#drop(tree.run.runId, (news) => isOutdated(news, tree)));
+    session.on("session.progress", ({ tree }) => this.#drop(tree.run.runId, (notice) => isOutdated(notice, tree)));
     session.on("session.deleted", ({ runId }) => this.#drop(runId, () => true));
     session.signal.addEventListener("abort", () => clearTimeout(this.#poll));
   }
 
-  /** Waits until the news that the daemon announced on connection has arrived. */
+  /** Waits until the notices that the daemon announced on connection have arrived. */
   async waitForBacklog(): Promise<void> {
     if (this.#backlog.size > 0) await this.#backlogReceived.promise;
   }
 
   /** Waits for the run's first question that the user leaves unanswered, for a tool call to return. */
-  claimQuestion(runId: string, signal: AbortSignal): Promise<News> {
+  claimQuestion(runId: string, signal: AbortSignal): Promise<RunNotice> {
     const queued = [...this.#queued.values()].find(({ run, question }) => run.runId === runId && question);
     if (queued) return Promise.resolve(queued);
     signal.addEventListener("abort", () => this.#questionWaiters.delete(runId));
     return new Promise((resolve) => this.#questionWaiters.set(runId, resolve));
   }
 
-  /** Records that a tool result will carry this news instead of a message. Returns the ID for its `details`. */
+  /** Records that a tool result will carry this notice instead of a message. Returns the ID for its `details`. */
   attachToToolResult(runId: string, seq: number): string {
-    const id = newsId(runId, seq);
+    const id = noticeId(runId, seq);
     this.#queued.delete(id);
     this.#sent.set(id, { runId, seq, inToolResult: true });
     return id;
   }
 
-  /** Acknowledges news in tool results. Pi does not save results from codemode, so a marker entry is saved instead. */
+  /** Acknowledges notices in tool results. Pi does not save results from codemode, so a marker entry is saved instead. */
   turnEnded(): void {
     this.acknowledge();
-    for (const [news, { inToolResult }] of this.#sent)
-      if (inToolResult) this.#session.pi.appendEntry(RECEIVED_ENTRY_TYPE, { news });
+    for (const [id, { inToolResult }] of this.#sent)
+      if (inToolResult) this.#session.pi.appendEntry(RECEIVED_ENTRY_TYPE, { news: id });
     this.acknowledge();
   }
 
@@ -89,13 +89,13 @@ export class Inbox {
     if (text) this.#pollIn(0);
   }
 
-  /** Delivers the queue now that Pi is idle. With no UI, Pi prints its last message, so news waits for a prompt. */
+  /** Delivers the queue now that Pi is idle. With no UI, Pi prints its last message, so notices await a prompt. */
   onIdle({ mayStartTurn }: { mayStartTurn: boolean }): void {
     if (!this.#session.ctx.hasUI || !this.#startup.isReady || !this.#hasQueued) return;
     this.deliver({ mayStartTurn: mayStartTurn && !hasPromptToSend(this.#session.pi, this.#startup) });
   }
 
-  /** Passes all queued news to Pi. Only the last message starts a turn, so that the model reads them together. */
+  /** Passes all queued notices to Pi. Only the last message starts a turn, so that the model reads them together. */
   deliver({ mayStartTurn }: { mayStartTurn: boolean }): void {
     const batch = [...this.#queued];
     this.#queued.clear();
@@ -103,13 +103,13 @@ export class Inbox {
     this.#request = undefined;
     const startsTurn = mayStartTurn && !request && batch.some(([, { result }]) => result?.state !== "stopped");
     let freeBytes = batch.length > 0 ? freeContextBytes(this.#session.ctx) : 0;
-    for (const [index, [id, news]] of batch.entries()) {
-      const content = newsMessage(news, freeBytes);
+    for (const [index, [id, notice]] of batch.entries()) {
+      const content = noticeMessage(notice, freeBytes);
       freeBytes -= Buffer.byteLength(content);
-      this.#sent.set(id, { runId: news.run.runId, seq: news.seq, inToolResult: false });
-      const prose = typeof news.result?.value === "string" ? news.result.value : undefined;
+      this.#sent.set(id, { runId: notice.run.runId, seq: notice.seq, inToolResult: false });
+      const prose = typeof notice.result?.value === "string" ? notice.result.value : undefined;
       this.#session.pi.sendMessage(
-        { customType: MESSAGE_TYPE, content, display: true, details: { news: id, run: news.run, prose } },
+        { customType: MESSAGE_TYPE, content, display: true, details: { news: id, run: notice.run, prose } },
         { triggerTurn: startsTurn && index === batch.length - 1, deliverAs: "followUp" },
       );
     }
@@ -120,25 +120,25 @@ export class Inbox {
     this.acknowledge();
   }
 
-  /** Tells the daemon which of the sent news Pi has saved. */
+  /** Tells the daemon which of the sent notices Pi has saved. */
   acknowledge(): void {
     for (const [id, { runId, seq }] of this.#sent) {
       if (!this.#isSaved(id)) continue;
       this.#sent.delete(id);
-      this.#session.call("session.acknowledge", { runId, seq }).catch(() => {}); // The daemon will resend the news.
+      this.#session.call("session.acknowledge", { runId, seq }).catch(() => {}); // The daemon will resend the notice.
     }
   }
 
-  async #receive(news: News): Promise<void> {
-    const { runId } = news.run;
-    const id = newsId(runId, news.seq);
-    if (this.#isSaved(id)) this.#sent.set(id, { runId, seq: news.seq, inToolResult: false });
+  async #receive(notice: RunNotice): Promise<void> {
+    const { runId } = notice.run;
+    const id = noticeId(runId, notice.seq);
+    if (this.#isSaved(id)) this.#sent.set(id, { runId, seq: notice.seq, inToolResult: false });
     if (this.#sent.has(id)) return this.acknowledge();
     if (this.#queued.has(id)) return;
-    if (news.question && (await this.#questions.askUser(news.run, news.question)) === "answered") return;
+    if (notice.question && (await this.#questions.askUser(notice.run, notice.question)) === "answered") return;
     if (this.#session.signal.aborted || this.#sent.has(id)) return;
-    this.#queued.set(id, news);
-    if (news.question) this.#questionWaiters.get(runId)?.(news);
+    this.#queued.set(id, notice);
+    if (notice.question) this.#questionWaiters.get(runId)?.(notice);
     this.#pollIn(0);
   }
 
@@ -156,15 +156,15 @@ export class Inbox {
     this.#poll ??= setTimeout(() => this.#session.guard(poll), milliseconds).unref();
   }
 
-  #drop(runId: string, isStale: (news: News) => boolean): void {
-    for (const [id, news] of this.#queued) if (news.run.runId === runId && isStale(news)) this.#queued.delete(id);
+  #drop(runId: string, isStale: (notice: RunNotice) => boolean): void {
+    for (const [id, notice] of this.#queued) if (notice.run.runId === runId && isStale(notice)) this.#queued.delete(id);
   }
 
   #isSaved(id: string): boolean {
     const entries = this.#session.ctx.sessionManager.getEntries();
     for (const entry of entries.slice(this.#entriesRead)) {
-      const news = (detailsOf(entry) as { news?: unknown } | null | undefined)?.news;
-      if (typeof news === "string") this.#saved.add(news);
+      const savedId = (detailsOf(entry) as { news?: unknown } | null | undefined)?.news;
+      if (typeof savedId === "string") this.#saved.add(savedId);
     }
     this.#entriesRead = entries.length;
     return this.#saved.has(id);
@@ -178,7 +178,7 @@ function detailsOf(entry: SessionEntry): unknown {
 }
 
 /** Whether the question has since been answered, or the run resumed. */
-function isOutdated({ question }: News, { run, waitingOn = [] }: Tree): boolean {
+function isOutdated({ question }: RunNotice, { run, waitingOn = [] }: Tree): boolean {
   return question ? !waitingOn.some(({ name }) => name === question.name) : !isInactive(run.state);
 }
 

@@ -7,7 +7,7 @@ import {
   type CallTool,
   type Failure,
   INLINE_LIMIT,
-  type News,
+  type RunNotice,
   type RunResult,
   type Summary,
   type WorktreeSummary,
@@ -40,7 +40,7 @@ export function resultReference({ runId, resultPath, resultBytes }: RunResult) {
 }
 
 /** Builds the follow-up message that reports a run's result or question. */
-export function newsMessage({ run, result, question }: News, freeBytes: number): string {
+export function noticeMessage({ run, result, question }: RunNotice, freeBytes: number): string {
   if (!result) return question ? questionMessage(run, question) : "";
   const { runId } = run;
   if (run.subagent) {

@@ -78,7 +78,7 @@ function withoutCause(nodes: Node[], error: Failure | undefined): Node[] {
   }));
 }
 
-/** Words what a run waits on for a person in Pi, who has no need of the daemon's `piewfctl` commands. */
+/** Describes what a run waits on, without the `piewfctl` commands, which a person in Pi does not need. */
 export function blockerText({ kind, name, prompt, message }: Blocker): string {
   const words: Record<string, string> = {
     proposal: "A larger budget waits for your approval",

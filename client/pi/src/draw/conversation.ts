@@ -23,6 +23,7 @@ export type Details = {
   run?: Summary;
   /** The run's tree, while the call waits or once the run is inactive. Any other snapshot would go stale. */
   tree?: Tree;
+  /** The ID of the `RunNotice` that it carries. */
   news?: string;
   /** A short summary that the user sees instead of the JSON. */
   gist?: string;

@@ -8,7 +8,7 @@ import {
   freeContextBytes,
   inlineOrReference,
   MAX_WARNINGS,
-  newsMessage,
+  noticeMessage,
   resultNotes,
   resultReference,
   retryCall,
@@ -96,8 +96,8 @@ async function waitIfForeground(runId: string, invocation: Invocation): Promise<
     });
     if (waited.kind !== "aborted") tree = await fetchTree();
   }
-  const seq = waited.kind === "inactive" ? waited.result.seq : waited.kind === "asked" && waited.news.seq;
-  // An aborted call may have returned already, so its news is delivered as a message instead.
+  const seq = waited.kind === "inactive" ? waited.result.seq : waited.kind === "asked" && waited.notice.seq;
+  // An aborted call may have returned already, so its notice is delivered as a message instead.
   const news = seq && !signal.aborted ? session.inbox.attachToToolResult(runId, seq) : undefined;
   const isInactive = waited.kind === "inactive";
   const warnings = tree.warnings?.slice(0, MAX_WARNINGS);
@@ -118,8 +118,8 @@ export async function workflowResult(runId: string, invocation: Invocation, fiel
       return jsonResult({ ...running, detached: true }, details);
     case "asked": {
       const detached = { ...running, detached: true };
-      const message = newsMessage(waited.news, 0);
-      const full = jsonResult({ ...detached, waitingOn: [blockerForModel(waited.news.question, message)] }, details);
+      const message = noticeMessage(waited.notice, 0);
+      const full = jsonResult({ ...detached, waitingOn: [blockerForModel(waited.notice.question, message)] }, details);
       return { ...full, content: [JSON.stringify(detached), message].map(textContent) };
     }
     case "aborted": {
