@@ -39,7 +39,7 @@ def advice_after_end(run: RunState, overtaken_by: str | None = None) -> list[Adv
 
 def retry_edited_advice(run: RunState) -> Advice:
     """Advise a retry with an edited script."""
-    return advice("To go on with a mended script", "retry", run, option("--script", run.created.source_path or "FILE"))
+    return advice("To retry with an edited script", "retry", run, option("--script", run.created.source_path or "FILE"))
 
 
 def ignored_edit_warning(file: str, method: str) -> str:
@@ -76,7 +76,12 @@ def _failure_advice(run: RunState, error: Failure) -> Iterator[Advice]:
         purpose = "A plain retry would fail in the same way. Edit the script, and then"
         yield Advice(purpose, retry_edited_advice(run).command)
         if error.code == Code.SCRIPT_ERROR and any(each.request.kind in ("agent", "shell") for each in run.settled):
-            yield advice("If an answer was at fault instead, give `--rerun` its path from", "retry", run, "--plan")
+            yield advice(
+                "If a wrong result caused it instead, retry with `--rerun PATH`. To list the paths",
+                "retry",
+                run,
+                "--plan",
+            )
     else:
         yield advice("To go on without repeating what is done", "retry", run)
     for operation in checks or filter(None, [failed_operation(run)]):
@@ -89,9 +94,12 @@ def _failure_advice(run: RunState, error: Failure) -> Iterator[Advice]:
 def _manual_fix_advice(run: RunState, checks: list[Operation]) -> Iterator[Advice]:
     for name, worktree in run.worktrees.items():
         if own := [check for check in checks if check.worktree == name]:
-            purpose = "To fix the files by hand before you ask again"
+            purpose = "To fix the files by hand before you retry"
             if any(check.changes or (check.inherited and check.inherited.changes) for check in own):
-                purpose = "It wrote files that git does not ignore, so asking again rolls back a fix by hand. To look"
+                purpose = (
+                    "The check changed files that git does not ignore, so running it again also rolls back a fix by "
+                    "hand. To look at the files"
+                )
             yield Advice(purpose, f"cd {word(worktree.cwd)}")
 
 

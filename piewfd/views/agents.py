@@ -34,7 +34,9 @@ def agent_named(run: RunState, wanted: str) -> Operation:
         return found[0]
     if not agents:
         raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"The run has no agent. See: piewfctl status {run.short_id}")
-    ambiguous = f"Several agents have the label {wanted!r}, or one that begins so" if wanted else "Say which agent"
+    ambiguous = (
+        f"Several agents have the label {wanted!r}, or a label that starts with it" if wanted else "Say which agent"
+    )
     problem = ambiguous if found else f"The run has no agent {wanted!r}"
     raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"{problem}. Give a number:\n{_format_agents(run, found or agents)}")
 

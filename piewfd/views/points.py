@@ -71,7 +71,7 @@ def find(points: list[Point], wanted: str, *, ended: bool, otherwise: str = "") 
     if found := [point for point in chosen if point.end or not ended]:
         return found[-1]
     if chosen:
-        problem = f"The run has not come to the end of {chosen[-1].title}."
+        problem = f"The run has not finished {chosen[-1].title}."
     else:
         names = {each for point in eligible for each in (point.title, *point.names)}
         near = [] if matches else get_close_matches(name[:200], names, n=1)
@@ -86,7 +86,7 @@ def choices(points: list[Point], otherwise: str) -> str:
     if len(lines) > _MAX_LISTED:
         lines[_MAX_LISTED // 2 : -_MAX_LISTED // 2] = [f"  … and {len(lines) - _MAX_LISTED} more"]
     if not lines:
-        return f"Give {otherwise}." if otherwise else "It has nothing to name yet."
+        return f"Give {otherwise}." if otherwise else "It has no nodes or operations to choose from yet."
     return "\n".join([f"Give {otherwise}, or one of these:" if otherwise else "Give one of these:", *lines])
 
 

@@ -125,7 +125,7 @@ def test_setup_lists_all_that_the_machine_lacks(maker, runtime):
     command = maker.project / "out" / "announce-news"
     done = maker.ctl("setup", program=command)
 
-    assert done.returncode == 1 and done.stderr.startswith("CONFIG_ERROR: announce-news lacks")
+    assert done.returncode == 1 and done.stderr.startswith("CONFIG_ERROR: This machine lacks what announce-news")
     assert all(name in done.stderr for name in needs[1::2]) and not (maker.project / "out/bundle-state.json").exists()
     for name in "node", "npm":
         (maker.project / name).symlink_to(runtime / name)

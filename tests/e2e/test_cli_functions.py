@@ -49,7 +49,7 @@ def test_help_and_mistakes_come_from_the_schema_and_create_no_run(world):
         ([], "required: --topic"),
         (["x", "--max-items", "many"], "takes an integer"),
         (["x", "--max-items", "0"], "--max-items: 0 is less than the minimum of 1"),
-        (["x", "--input", "{}"], "goes with no other argument"),
+        (["x", "--input", "{}"], "cannot be combined with other arguments"),
         (["--input", "[]"], "must be a JSON object"),
         (["x", "--concurrency", "many"], "invalid int value"),
     ]:

@@ -44,7 +44,7 @@ def test_a_damaged_run_hides_no_other(world):
 
 
 def test_transcript_says_when_a_file_is_not_one(world):
-    for file, fault in [("README.md", "holds no conversation"), ("missing", "is not a file"), (".", "is not a file")]:
+    for file, fault in [("README.md", "not a Pi session file"), ("missing", "is not a file"), (".", "is not a file")]:
         done = world.ctl("transcript", file)
         assert done.returncode == 1 and done.stderr.startswith("INVALID_REQUEST") and fault in done.stderr
 

@@ -25,7 +25,7 @@ def test_commands_are_followed_line_by_line_and_can_be_read_again_afterwards(wor
     so_far = world.ctl("logs", run, "unit", "--no-follow")
     assert (so_far.stdout, so_far.stderr) == ("oh\n", "[check/unit: unit: not finished]\n")
     later = world.spawn("logs", run, "seq")
-    assert "no such command yet" in later.stderr.readline()
+    assert "waiting for the run to start this command" in later.stderr.readline()
 
     gate.open()
     assert (one.stdout.read(), later.stdout.read()) == ("é line\n", "1\n2\n3\n")

@@ -11,7 +11,7 @@ def test_a_set_up_can_be_watched_while_it_runs_and_read_afterwards(world, gate):
     world.settings({"worktreeSetup": command})
     run = world.launch("await checkpoint({ name: 'go', prompt: 'Go?', context: null });" + SCRIPT)
     follower = world.spawn("logs", run, "worktreeSetup")
-    assert "waited for" in follower.stderr.readline()
+    assert "waiting for the run to start this command" in follower.stderr.readline()
     world.reaches(run, "awaiting_input")
     world.output("respond", run, "--name", "go", "--approve")
 

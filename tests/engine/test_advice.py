@@ -125,7 +125,7 @@ def test_a_failed_gate_leads_to_its_output_its_files_and_the_script(engine):
     file = engine.write("gate.js", script)
     done = engine.ctl("run", file)
     assert "No such file" in engine.obey(*commands(done.stderr, "For its output"))
-    assert commands(done.stderr, "mended script") == [f"piewfctl retry {run_in(done.stderr)[:8]} --script {file}"]
+    assert commands(done.stderr, "edited script") == [f"piewfctl retry {run_in(done.stderr)[:8]} --script {file}"]
 
     engine.obey(commands(done.stderr, "by hand")[0] + " && touch fixed")
     assert engine.obey(*commands(done.stderr, "To ask again")) == '"green"'

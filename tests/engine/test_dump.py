@@ -188,7 +188,7 @@ def test_a_dump_mixes_with_nothing_and_leaves_nothing_if_it_fails(engine):
         done = engine.ctl("dump", run, "--output", taken)
         assert (done.returncode, done.stderr) == (
             1,
-            f"INVALID_REQUEST: {taken} is in the way. Name a folder that is new or empty.\n",
+            f"INVALID_REQUEST: {taken} already exists. Name a folder that is new or empty.\n",
         )
     assert mine.read_text() == "mine" and list(mine.parent.iterdir()) == [mine]
 

@@ -69,7 +69,7 @@ def test_a_running_source_is_left_alone_by_its_forks_and_can_still_be_retried(en
     gate = engine.gate()
     run = engine.launch(chain(engine, "a", "b", b=gate.command))
     source_pid = gate.reached()
-    assert "has not come to the end of b@1" in refusal(engine.fork, run, "b").message
+    assert "has not finished b@1" in refusal(engine.fork, run, "b").message
 
     stopped = engine.fork(run, engine.status(run).last_seq)
     gate.reached(2)

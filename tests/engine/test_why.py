@@ -67,7 +67,7 @@ def test_the_days_cap_needs_a_person_as_a_reboot_does(engine):
     engine.daemon_settings("daily_cost_usd = 0.00001")
     run = engine.launch("await agent('one'); return agent('two')")
     assert comes_to(engine, run, "daily_cost_usd")["advice"][0]["command"] == "piewfctl providers"
-    comes_to(engine, run, "queued", "1 agent is queued until the provider may be asked")
+    comes_to(engine, run, "queued", "1 agent is queued until the provider accepts requests again")
     assert re.search(r"^! \w{8}  test  needs you .*\n  Today's spend", engine.output("watch"), re.MULTILINE)
 
     engine.stop_daemon()
@@ -85,7 +85,7 @@ def test_a_silent_agent_needs_a_person_and_an_unknown_blocker_speaks_for_itself(
 
     stalled, waiting, _ = reasons(state, [novel], OutsideFacts(), now=state.updated_at + STALLED_MS + 1)
 
-    assert (stalled.message, stalled.needs_person) == ("No word from agent 1 (a0) for 10 minutes.", True)
+    assert stalled.message == "There has been no activity from agent 1 (a0) for 10 minutes." and stalled.needs_person
     assert (waiting.kind, waiting.message) == ("weather", "It is raining.")
     engine.obey(stalled.advice[0].command)
     engine.asked(2)

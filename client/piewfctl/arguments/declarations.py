@@ -65,7 +65,7 @@ def add_json(parser: ArgumentParser) -> None:
 
 def queue_name(name: str) -> str:
     if not re.fullmatch(QUEUE_NAME_PATTERN, name):
-        raise ArgumentTypeError("a queue's name has letters, digits and `_.-`, and starts with one of the first two")
+        raise ArgumentTypeError("a queue's name has letters, digits and `_.-`, and starts with a letter or a digit")
     return name
 
 
@@ -153,7 +153,7 @@ def declare_start(commands: Commands) -> None:
         "--concurrency", metavar="N", type=int, help="agents at once, 1 to 16 (default: the setting, or 8)"
     )
     run.add_argument("--budget", metavar="JSON", help=f"limits, such as {_BUDGET}")
-    run.add_argument("--parent", metavar="RUN", help="an ended run whose worktrees this one goes on in")
+    run.add_argument("--parent", metavar="RUN", help="an ended run whose worktrees this one uses")
     run.add_argument("--dry-run", action="store_true", help="simulate agents, commands and questions, and count them")
     run.add_argument(
         "--sandbox",

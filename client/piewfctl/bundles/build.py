@@ -63,7 +63,9 @@ def make_bundle(client: Client, options: Namespace) -> tuple[Path, Manifest]:
     function = find_function(options.function, catalog)
     command = command_name(function.name, options.name)
     if command in (MANIFEST, STATE, PAYLOAD):
-        raise WorkflowError(Code.INVALID_METADATA, f"A bundle has a {command} of its own. Choose another --name.")
+        raise WorkflowError(
+            Code.INVALID_METADATA, f"A bundle already has a file named {command}. Choose another --name."
+        )
     default = Path.home() / ".local/share/pi-extensible-workflows/bundles" / command
     destination = default if options.output is None else Path(options.output).expanduser().resolve()
     if (destination / MANIFEST).is_file() and (destination / PAYLOAD).is_dir():
@@ -269,7 +271,7 @@ def _copy(source: Path, folder: Path, name: str) -> str:
     if target.exists():
         raise _invalid(f"Two of the files for {folder.name} are named {name}. Rename one.")
     if target.resolve().is_relative_to(source.resolve()):
-        raise _invalid(f"{source} would hold the bundle that holds it. Give --output a place outside it.")
+        raise _invalid(f"{source} cannot be copied into a bundle that is inside it. Give --output a place outside it.")
     target.parent.mkdir(parents=True, exist_ok=True)
     if not source.is_dir():
         _copy_file(source, target)
@@ -284,7 +286,7 @@ def _copy(source: Path, folder: Path, name: str) -> str:
 def _copy_file(source: str | Path, target: str | Path) -> None:
     """Copy a file, unless its name suggests that it holds a credential."""
     if any(_SECRET.fullmatch(path.name) for path in (Path(source), Path(source).resolve())):
-        raise _invalid(f"{source} may hold a credential, which no bundle carries. Move it, or select less.")
+        raise _invalid(f"{source} may hold a credential, so it cannot be bundled. Move it, or leave it out.")
     shutil.copy(source, target)
 
 

@@ -133,7 +133,7 @@ def check_requirements(client: Client, manifest: Manifest, *, trusted: bool | No
         listed = "".join(f"\n  {each}" for each in missing)
         if needs.aliases:
             listed += "\nAn alias of the same name in your workflow settings replaces the bundle's."
-        raise WorkflowError(Code.CONFIG_ERROR, f"{manifest.command} lacks something here:{listed}")
+        raise WorkflowError(Code.CONFIG_ERROR, f"This machine lacks what {manifest.command} needs:{listed}")
 
 
 def _agent_option_errors(client: Client, needs: Requirements, trusted: bool | None) -> list[str]:

@@ -53,7 +53,7 @@ def stop(client: Client, options: Namespace) -> None:
 def steer(client: Client, options: Namespace) -> None:
     """Send an agent a message to read before its next turn."""
     agent = client.call(Steer(run_id=options.run, agent=options.agent, text=options.text))
-    print(printable(f"{agent.title!r} reads that before its next turn, if it has one."))
+    print(printable(f"{agent.title!r} will read the message before its next turn, if it has one."))
 
 
 def restart(client: Client, options: Namespace) -> None:
@@ -141,7 +141,7 @@ def _open_copy(copy: Copy) -> None:
         if copy.system_prompt:
             prompt.write_text(copy.system_prompt, encoding="utf-8")
             flags += ["--system-prompt", str(prompt)]
-        _run_pi(msgspec.structs.replace(copy.pi, command=[*copy.pi.command, *flags]), "The run is as it was.")
+        _run_pi(msgspec.structs.replace(copy.pi, command=[*copy.pi.command, *flags]), "The run has not been changed.")
 
 
 def _run_pi(pi: Open, consequence: str) -> None:

@@ -261,7 +261,7 @@ def _check_pi(path: str, env: Environment) -> CheckResult:
 
 def _check_node(path: str | None, env: Environment, *, needed: bool) -> CheckResult:
     if path is None and not needed:
-        return CheckResult("node", "Pi needs none on PATH")
+        return CheckResult("node", "not on PATH, and Pi does not need it")
     too_old = f"Node is {{}}, and Pi needs {NODE_VERSION} or newer."
     detail, problem = _inspect_program("node", path, env, NODE_VERSION, too_old)
     hint = f"Install Node {NODE_VERSION} or newer, {_RUNTIME_HINT}."

@@ -89,7 +89,7 @@ def export(client: Client, options: Namespace) -> None:
     elif not path.samefile(first):
         tell(f"Warning: on PATH, {path.name} is {first}. Choose another --name, or call the command by its path.")
     if Path(function.file).is_relative_to(Path.cwd() / ".pi") and Path.cwd() != Path.home():
-        tell("The function is this project's own, so the command works only here. `piewfctl bundle` frees it of that.")
+        tell("This project defines the function, so the command works only here. `piewfctl bundle` makes it portable.")
 
 
 def bundle(client: Client, options: Namespace) -> None:
@@ -154,7 +154,9 @@ def _require_pi(*, approved: bool) -> None:
             print(f"There is no Pi. Install Pi {PI_VERSION} privately? [y/N] ", end="", file=sys.stderr, flush=True)
             approved = sys.stdin.readline().strip().lower() in ("y", "yes")
         if not approved:
-            raise WorkflowError(error.code, f"{error.failure.message} `setup --yes` does the first.") from None
+            raise WorkflowError(
+                error.code, f"{error.failure.message} `setup --yes` installs the runtime for you."
+            ) from None
         install(os.environ, tell)
 
 

@@ -83,7 +83,7 @@ def graph(client: Client, options: Namespace) -> None:
     """Draw a graph or a run. Graphviz runs here, not in the daemon, so that it can be interrupted."""
     subject, file = options.subject, None if options.output in (None, "-") else Path(options.output)
     if (kind := _FORMATS.get(file.suffix.lower() if file else "")) is None:  # It might overwrite a graph's source.
-        message = f"--output {file} is not a picture's name. Give one that ends in .svg, .png or .pdf."
+        message = f"--output {file} is not an image file. Give a name that ends in .svg, .png or .pdf."
         raise WorkflowError(Code.INVALID_METADATA, message)
     folders = (Path(), Path(".fabro", "workflows"))
     is_run = re.fullmatch(r"[0-9a-f][0-9a-f-]{0,35}", subject) and not any((at / subject).exists() for at in folders)
@@ -140,7 +140,7 @@ class _Printer:
             self._handle_output(msgspec.json.decode(message.params, type=Printed))
         elif message.method == Awaited.method:
             for name in msgspec.json.decode(message.params, type=Awaited).commands:
-                tell(f"[{printable(name)}: the run has no such command yet, so it is waited for]")
+                tell(f"[{printable(name)}: waiting for the run to start this command]")
 
     def _handle_output(self, printed: Printed) -> None:
         if (earlier := self._latest.get(printed.path)) and earlier.mark.start != printed.mark.start:

@@ -40,7 +40,7 @@ def _run_saved(client: Client, script: ScriptEntry, options: Namespace) -> None:
         options.parser.error(f"unrecognized arguments: {unknown[0]}. A script takes --input JSON, or plain words")
     if words := [*words, *options.words[len(own_words) + 1 :]]:
         if options.input is not None:
-            options.parser.error("--input is the whole input, so it goes with no other argument")
+            options.parser.error("--input is the whole input, so it cannot be combined with other arguments")
         options.input = json_text(" ".join(words))
     tell(f"Script: {script.file}")
     _run_script(client, options)

@@ -27,7 +27,7 @@ from piewfctl.watch import NEVER_CUT, Layout, View, fetch_all_runs, fetch_run
 _POLL_SECONDS = 0.4
 _LEAST_HEIGHT = 4
 _REST_RATIO = 4  # however large the runs, asking takes no more than a fifth of the daemon's time
-_NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start"
+_NO_DAEMON = "No daemon is running. Start one to continue the runs: piewfctl daemon start"
 
 
 def watch(client: Client, options: Namespace) -> None:

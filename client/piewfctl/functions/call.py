@@ -72,7 +72,7 @@ def print_help(function: FunctionEntry, options: Namespace) -> None:
         term = " ".join([", ".join(action.option_strings), *([str(action.metavar)] if action.metavar else [])])
         rows[action.option_strings[0]] = term, str(action.help)
     rows["--input"] = rows["--input"][0], "the whole input as one JSON object, in place of the arguments"
-    rows["--"] = "--", "what follows is the function's alone"
+    rows["--"] = "--", "pass all later arguments to the function, not to `piewfctl run`"
     print(flags.help_text(_command(function, options), function, rows))
 
 
@@ -88,7 +88,7 @@ def read_input(function: FunctionEntry, options: Namespace) -> dict[str, Json]:
         options.parser.parse_args([options.file, *found.run_options], options)
         given = found.values if options.input is None else read_json("--input", options.input)
         if options.input is not None and found.values:
-            raise UsageError("--input is the whole input, so it goes with no other argument")
+            raise UsageError("--input is the whole input, so it cannot be combined with other arguments")
         if not isinstance(given, dict):
             raise UsageError("--input must be a JSON object")
         return signature.complete(given)

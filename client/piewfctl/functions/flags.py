@@ -271,7 +271,9 @@ def help_text(command: str, function: FunctionEntry, run_options: Mapping[str, t
     blocks = [usage(command, signature), "\n".join(_wrapped(function.description, ""))]
     blocks += ["\n".join([heading, *_format_rows(rows, width)]) for heading, rows in sections.items() if rows]
     if hidden:
-        note = f"Here {', '.join(hidden)} is the function's. `piewfctl run` takes its own before the function's name."
+        note = (
+            f"The function takes {', '.join(hidden)} itself. For `piewfctl run`, put that before the function's name."
+        )
         blocks.append("\n".join(_wrapped(note, "")))
     return "\n\n".join(blocks)
 

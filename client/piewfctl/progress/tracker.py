@@ -135,7 +135,7 @@ class ProgressTracker:
             case events.RunRecovered():
                 self.queued |= self.running
                 self.running.clear()
-                return Update("warning", "The daemon restarted, and took the run up again.")
+                return Update("warning", "The daemon restarted, and recovered the run.")
         return None
 
     def _delay(self, delays: list[Delay]) -> Update | None:
@@ -187,7 +187,7 @@ class ProgressTracker:
                 self._reported_delays.add(event.message)
                 return Update("waiting", event.message)
             case events.RemoteReturned(reason="lost"):
-                return Update("warning", f"{task.name}: its worker is gone", "another goes on with it")
+                return Update("warning", f"{task.name}: its worker is gone", "another worker will continue it")
             case events.AgentPaused():
                 self.queued[event.path] = self.running.pop(event.path, task)
             case events.AgentDeferred():

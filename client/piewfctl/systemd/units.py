@@ -67,7 +67,7 @@ def _fill_template(unit: str, **settings: str) -> str:
         key = line.partition("=")[0]
         lines.append(f"{key}={settings[key]}" if key in settings else line)
         if not lines[-1].isprintable():
-            raise _unsupported(lines[-1], "it has a character that cannot be printed", "Use a plainer path.")
+            raise _unsupported(lines[-1], "it has a character that cannot be printed", "Use a path without it.")
     return "\n".join(lines) + "\n"
 
 

@@ -61,9 +61,9 @@ class RemoteDispatcher:
             if operation.remote and operation.remote.losses >= _LOSSES_TO_FAIL:
                 raise WorkflowError(
                     Code.WORKER_UNRESPONSIVE,
-                    f"{_LOSSES_TO_FAIL} workers in a row fell silent under `{operation.request.title}`, the last being "
-                    f"{operation.remote.worker}. See their logs: is memory short? If they were only slow, raise "
-                    "`heartbeat_seconds` under [cluster] in daemon.toml.",
+                    f"{_LOSSES_TO_FAIL} workers in a row stopped responding during `{operation.request.title}`. "
+                    f"The last was {operation.remote.worker}. Check their logs and their free memory. If they were "
+                    "only slow, raise `heartbeat_seconds` under [cluster] in daemon.toml.",
                 )
 
     async def cancel(self, operations: Iterable[Operation]) -> None:

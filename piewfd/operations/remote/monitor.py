@@ -128,7 +128,7 @@ class RemoteMonitor:
             await with_retries(lambda: self._refs.push(self._dispatch.id, self._dispatch.commit))
         except WorkflowError as error:  # nothing is paid for yet, so a remote that stays unreachable is a failure
             message = f"The files cannot be pushed to {self._refs.remote}, the `[cluster] remote`."
-            advice = f"Mend that, and retry the run.\n{git_error_line(error)}"
+            advice = f"Fix that, and retry the run.\n{git_error_line(error)}"
             raise WorkflowError(Code.WORKTREE_FAILED, f"{message} {advice}") from None
         activity_input = wire.ActivityInput(await self._refs.url(), self._refs.run_id, self._dispatch.commit, env)
 
@@ -149,7 +149,7 @@ class RemoteMonitor:
                     queue, address = self._dispatch.queue, self._address
                     self._log_blocked(
                         "no_worker",
-                        f"No worker is free on the queue {queue}. The work waits; to start one: ",
+                        f"No worker is free on the queue {queue}. To start one: ",
                         f"piewfctl worker {option('--address', address)} {option('--queue', queue)}",
                     )
                 elif waits_for := activity.heartbeat.waits_for:
@@ -240,7 +240,7 @@ class RemoteMonitor:
                     self._log_blocked(
                         "no_server",
                         f"The Temporal server at {self._address} cannot be reached ({cause}). Nothing is lost, and the "
-                        "run goes on when it can: start it, or mend `[cluster] address` in daemon.toml. "
+                        "run goes on when it can: start it, or correct `[cluster] address` in daemon.toml. "
                         "If it wants TLS or a key, set Temporal's variables for those, and pause and resume the run.",
                     )
                 await anyio.sleep(_RETRY_SECONDS)

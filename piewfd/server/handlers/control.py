@@ -124,9 +124,9 @@ async def steer(request: methods.Steer, peer: Peer, supervisor: Supervisor) -> A
         require_owner(run.state, request.context)
         agent = agent_named(run.state, request.agent)
         if agent.outcome or agent.state == "cancelled":
-            raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it will read nothing more.")
+            raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it can no longer be steered.")
         if await is_remote(agent, run.state, run.journal):
-            raise not_remote("Steering", "`piewfctl restart` and `piewfctl stop` do reach it", is_launch=False)
+            raise not_remote("Steering", "Use `piewfctl restart` or `piewfctl stop`", is_launch=False)
         await supervisor.append_events(run, events.AgentSteered(path=agent.path, text=request.text))
         return agent_status(run.state, agent, run.directory, now())
 

@@ -27,7 +27,7 @@ def not_found_as(code: Code) -> Iterator[None]:
 def require_owner(run: RunState, context: Context, command: str = "status") -> None:
     """Reject a Pi session that does not own the run. A caller with no session may act on any run."""
     if context.session_id not in (None, run.created.session_id):
-        advice = "is another session's. Go back to that with /resume, or use"
+        advice = "belongs to another session. Open that one with /resume, or use"
         advice = advice if run.created.session_id else "was launched outside Pi. Use"
         message = f"The run {run.short_id} {advice} a terminal: piewfctl {command} {run.short_id}"
         raise WorkflowError(Code.RUN_NOT_FOUND, message)

@@ -187,7 +187,7 @@ class SessionSubscription:
             del self._has_changed[run_id]
 
     async def _send_update(self, fold: LogFold[_FollowedRun], run: Run | None) -> int:
-        """Send a run's new events, progress and notices, wait for a change if it is active, and return the last `seq`."""
+        """Send a run's new notifications, wait for a change if it is active, and return the last `seq`."""
         if run and run.record.state.state in INACTIVE:
             await run.became_inactive.wait()  # A session that is told of the end reads result.json next.
             run = None

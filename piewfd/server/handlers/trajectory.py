@@ -129,8 +129,8 @@ async def _render_svg(run: StoredRun, env: Environment) -> GraphImage:
     except FileNotFoundError:
         raise graphviz.not_installed() from None
     except TimeoutError:
-        fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. This waits for it: piewfctl graph {run.state.short_id}"
-        raise WorkflowError(Code.GRAPHVIZ_FAILED, fault) from None
+        fault = f"Graphviz took over {_LAYOUT_SECONDS} seconds. To draw the run with no time limit:"
+        raise WorkflowError(Code.GRAPHVIZ_FAILED, f"{fault} piewfctl graph {run.state.short_id}") from None
     return GraphImage(graphviz.image_from(done).decode(errors="replace"))
 
 
@@ -141,7 +141,7 @@ async def export(request: Export, peer: Peer, supervisor: Supervisor) -> Exporte
     """
     about, output = (await supervisor.archive.find(request.run_id)).summary, Path(request.output)
     if not output.is_absolute() or output.suffix.lower() not in (".html", ".htm"):
-        raise WorkflowError(Code.INVALID_METADATA, f"{output} is no name for a report. Give one that ends in .html.")
+        raise WorkflowError(Code.INVALID_METADATA, f"{output} must be an absolute path that ends in .html.")
     if not await anyio.Path(output.parent).is_dir() or await anyio.Path(output).is_dir():
         raise WorkflowError(Code.INVALID_METADATA, f"Cannot write {output}. Name a file in a folder that exists.")
     fold = LogFold(Path(about.run_directory), TimelineBuilder)  # It is not cached, since the page may be off.
@@ -190,6 +190,6 @@ async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
     logged = [msgspec.json.decode(await run.journal.unpack(each)) for each in commits]
     patches = [logged_patch(each) or b"" for each in logged]
     if not all(patches):
-        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` has it.")
+        raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` shows it.")
     patch = await anyio.to_thread.run_sync(combine_patches, patches)
     return Diff([WorktreeDiff("", "", "", "", files_in(patch), base64.b64encode(patch).decode())])

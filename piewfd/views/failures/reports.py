@@ -92,7 +92,7 @@ def nulls(run: RunState) -> Nulls | None:
         retry, before = step("retry", run), f"{message} To run only what failed again: "
         return Nulls(len(run.nulls), _null_codes(run), first, before + retry.command, retry, before)
     if run.state in ENDED:
-        message += f" Once the script is mended: {retry_edited_advice(run).command}"
+        message += f" After you fix the script: {retry_edited_advice(run).command}"
     return Nulls(len(run.nulls), _null_codes(run), first, message)
 
 

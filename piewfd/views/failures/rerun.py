@@ -30,7 +30,10 @@ def with_rerun_advice(run: RunState, error: Failure, failed_scope: Scope | None)
         retry = step("retry", run, *(option("--rerun", path) for path in paths), rerun=paths)
         return error.with_next_step(f"\nA plain retry would reuse the answer of {titles}. To ask again: ", retry)
     if only_reused:
-        words = "\nNothing ran anew. Give an edited script with --script, or name what to rerun; to see the paths: "
+        words = (
+            "\nEvery result was reused, so the run failed in the same way. Retry with an edited script (--script), "
+            "or name the operations to run again (--rerun). To list their paths: "
+        )
         return error.with_next_step(words, step("plan", run, "--plan"))
     return error
 

@@ -76,7 +76,7 @@ def _failure_details(run: RunState) -> Iterator[str]:
 
 def _retry_reason(retry: Summary) -> Reason:
     short_id = retry.run_id[:8]
-    message = f"The run {short_id} went on from it, and is {retry.state.replace('_', ' ')}."
+    message = f"The run {short_id} is a retry of this one, and is {retry.state.replace('_', ' ')}."
     return Reason("retried", message, advice=[Advice("To see that one", f"piewfctl why {short_id}")])
 
 
@@ -110,7 +110,8 @@ def _stall_reasons(run: RunState, now: int) -> Iterator[Reason]:
     for agent in _at_work(run):
         if agent.is_stalled(now):
             tools = f", in {', '.join(agent.agent.tools_running.values())}" if agent.agent.tools_running else ""
-            message = f"No word from {_describe(agent)} for {(now - agent.last_event_at) // 60_000} minutes{tools}."
+            minutes = (now - agent.last_event_at) // 60_000
+            message = f"There has been no activity from {_describe(agent)} for {minutes} minutes{tools}."
             restart = advice("To go on from its last finished turn", "restart", run, str(agent.number))
             yield Reason("stalled", message, advice=[restart, *inspection_advice(run, agent)], needs_person=True)
 
@@ -187,7 +188,7 @@ def _queue_cause(
     if any(run.operations[asked.path].request.seq < queued.request.seq for asked in run.questions.values()):
         return "queued", " until the question is answered"
     if is_agent:
-        return "queued", " until the provider may be asked" if run.delays else ""
+        return "queued", " until the provider accepts requests again" if run.delays else ""
     return "queued", " behind the run's other commands" if queued.request.kind == "shell" and at_work["shell"] else ""
 
 

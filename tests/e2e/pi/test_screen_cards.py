@@ -32,7 +32,9 @@ def test_answers_are_prose_and_strings_are_markdown(world, gate):
 
         run = screen.launch("slow", f"await shell({gate.command!r})")
         shown(tool("workflow_status", runId=run), f"workflow_status {run[:8]}\n slow  running")
-        shown(tool("workflow_respond", runId=run, name="go", approved=True), 'Nothing waits for an answer as "go".')
+        shown(
+            tool("workflow_respond", runId=run, name="go", approved=True), 'No open question or proposal is named "go".'
+        )
         shown(tool("workflow_stop", runId=run), "\n Stopped.\n")
         shown(tool("workflow_stop", runId=run), "It had already stopped.")
 

@@ -76,7 +76,7 @@ def test_a_run_appears_advances_outlives_the_daemon_and_is_answered_with_a_click
 
     with visitor(browser) as stranger:
         stranger.goto(url)
-        expect(stranger.get_by_text("This browser is not let in")).to_be_visible()
+        expect(stranger.get_by_text("This browser is not logged in")).to_be_visible()
 
 
 def test_a_run_is_steered_paused_stopped_and_retried_in_the_environment_of_the_page(world, page):

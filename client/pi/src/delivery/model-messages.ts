@@ -59,7 +59,7 @@ export function noticeMessage({ run, result, question }: RunNotice, freeBytes: n
   return [
     `${subject} failed${result.failedAt ? ` at ${result.failedAt.slice(0, 512)}` : ""}. ${brief}`,
     result.diagnostics?.retry.needsEdit
-      ? `A plain retry would fail in the same way. Add a corrected script or scriptPath (or rerun, if an answer was at fault) to: ${retryCall(runId)}`
+      ? `A plain retry would fail in the same way. Add a corrected script or scriptPath (or rerun, if a wrong result caused it) to: ${retryCall(runId)}`
       : `To go on without repeating what is done: ${retryCall(runId)}`,
     `Its files are in ${run.runDirectory}`,
   ].join(" | ");
@@ -113,8 +113,8 @@ export function abortMessage({ runId, subagent }: Summary, effect: AbortEffect):
   if (effect === "stopped") return "The call was aborted, which stops the run.";
   if (effect === "kept") return `The call was aborted. The run goes on, and a message will report it. ${stop} ends it.`;
   return (
-    `The call was aborted, which pauses the run: ${formatCall("workflow_resume", { runId })} goes on, and ${stop} ends it. ` +
-    "If Pi was closing instead, it may have gone on, and then a message will report it."
+    `The call was aborted, which pauses the run: ${formatCall("workflow_resume", { runId })} resumes it, and ${stop} ends it. ` +
+    "If the abort came from Pi closing, the run may have continued, and a message will report its result."
   );
 }
 

@@ -21,7 +21,7 @@ export function liveDrawOptions({ lostAt }: Session, paint: Paint): DrawOptions 
   return { paint, now: lostAt ?? Date.now(), live: lostAt === undefined };
 }
 
-export const NO_DAEMON = "No daemon is running. Runs go on once one is: piewfctl daemon start";
+export const NO_DAEMON = "No daemon is running. Start one to continue the runs: piewfctl daemon start";
 
 export const FRAME_MS = 125;
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";

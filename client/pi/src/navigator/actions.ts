@@ -165,7 +165,7 @@ function stopAction(target: ActionTarget): Action | false {
 function deleteAction(target: ActionTarget): Action | false {
   const { session, tree } = target;
   const run = async () => {
-    const text = "Its results, transcripts, worktrees and branches go with it.";
+    const text = "Its results, transcripts, worktrees and branches are deleted too.";
     if (!(await confirm(session, `Delete ${tree.run.workflowName}?`, text, "Delete"))) return;
     await session.call("delete", requestParams(target));
     target.goTo(undefined);

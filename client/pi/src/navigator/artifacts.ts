@@ -76,7 +76,7 @@ export async function openInPager(host: Host, request: GetArtifact, title: strin
 /** Wraps and styles an artifact. Pi's Markdown component would turn an agent's links into escape codes. */
 function layOut({ text, format }: Artifact, paint: Paint, width: number): string[] {
   const cut = text.length - MAX_PAGER_CHARS;
-  const lines = cut > 0 ? [paint.fg("dim", "… The editor has what came before.")] : [];
+  const lines = cut > 0 ? [paint.fg("dim", "… Press e to read the earlier text in the editor.")] : [];
   const add = (words: string, style = (line: string) => line, room = width) => {
     for (const line of wrapped(words, room)) lines.push(style(line));
   };

@@ -125,7 +125,7 @@ async function deleteMany(session: Session, ended: Summary[]): Promise<string | 
   if (groups.length > 1) options.push([`All ${ended.length}`, ended]);
   const chosen = groups.length > 1 ? await choose(session, { title: "Delete which runs?", options }) : ended;
   const text =
-    "Their results, transcripts, worktrees and branches go with them. A run that another needs, or whose work exists nowhere else, is kept.";
+    "Their results, transcripts, worktrees and branches are deleted too. A run that another needs, or whose work exists nowhere else, is kept.";
   if (!chosen || !(await confirm(session, `Delete ${count(chosen.length, "run")}?`, text, "Delete"))) return;
 
   const kept: string[] = [];

@@ -190,10 +190,10 @@ async function askToRaiseBudget(runId: string, proposalId: string, invocation: I
 /** Reports an answer that matched nothing, with the calls that would match, so that the model can correct it. */
 function notAcceptedResult(responded: Responded, name: string | undefined, { run, waitingOn = [] }: Tree): ToolResult {
   const open = waitingOn.filter(isAnswerable);
-  const gist = `Nothing waits for an answer as ${JSON.stringify(name)}.`;
+  const gist = `No open question or proposal is named ${JSON.stringify(name)}.`;
   const subject = responded.retryRunId ? `Its retry, ${run.runId},` : "The run";
   const calls = open.map((blocker) => respondCall(run.runId, blocker));
-  const message = `${gist} ${open.length ? `These do: ${calls.join("; ")}` : `${subject} is ${run.state}, and asks nothing.`}`;
+  const message = `${gist} ${open.length ? `To answer the open ones: ${calls.join("; ")}` : `${subject} is ${run.state}, and asks nothing.`}`;
   return jsonResult({ ...responded, message }, { gist });
 }
 
@@ -239,7 +239,7 @@ const SUBAGENT_TOOLS: Handlers<`subagents_${string}`> = {
     const { session } = invocation;
     const { runId } = (await findSubagent(id, invocation)).run;
     await session.call("steer", { runId, agent: "1", text: message, context: session.context() });
-    return jsonResult({ id: runId, accepted: true }, { gist: "It reads that before its next turn." });
+    return jsonResult({ id: runId, accepted: true }, { gist: "It will read the message before its next turn." });
   },
 
   async subagents_stop({ id }, invocation) {

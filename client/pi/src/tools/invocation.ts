@@ -172,7 +172,7 @@ export function runGist(run: Summary | Status, waitingOn: Status["waitingOn"] = 
 /** Describes a run that was still active when its tool call returned. The widget shows it from then on. */
 function unfinishedGist({ runId, subagent }: Summary, waited: FollowedRun["waited"]): string {
   const [id, command] = [runId.slice(0, 8), subagent ? "/subagents" : "/workflow"];
-  if (waited.kind !== "aborted") return `In the background as ${id}. ${command} controls it.`;
+  if (waited.kind !== "aborted") return `In the background as ${id}. Use ${command} to control it.`;
   if (waited.effect === "stopped") return `Aborted, which stops ${id}. ${command} can retry it.`;
   return `Aborted. That ${waited.effect === "kept" ? "did not stop" : "pauses"} ${id}, which ${command} controls.`;
 }

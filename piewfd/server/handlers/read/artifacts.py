@@ -70,7 +70,7 @@ async def transcript(request: GetTranscript, peer: Peer, supervisor: Supervisor)
         raise WorkflowError(Code.INVALID_REQUEST, f"Cannot read {file}: {error.strerror}.") from None
     text = "" if saved is None else await anyio.to_thread.run_sync(as_markdown, saved)
     if not text.strip():
-        fault = "is not a file" if saved is None else "holds no conversation of Pi's"
+        fault = "is not a file" if saved is None else "is not a Pi session file"
         raise WorkflowError(Code.INVALID_REQUEST, f"{file} {fault}. `piewfctl inspect` names each agent's transcript.")
     return Artifact(text, "md")
 

@@ -59,7 +59,7 @@ async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:
 def _write(output: Path, files: Iterable[File]) -> int:
     """Write all the files and count them. On an error or a cancellation, remove those written. This blocks."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise WorkflowError(Code.INVALID_REQUEST, f"{output} is in the way. Name a folder that is new or empty.")
+        raise WorkflowError(Code.INVALID_REQUEST, f"{output} already exists. Name a folder that is new or empty.")
     output.mkdir(mode=0o700, parents=True, exist_ok=True)
     made, count = set[Path](), 0
     try:
@@ -94,7 +94,7 @@ async def draw(request: Draw, peer: Peer, supervisor: Supervisor) -> Drawing:
     file = await anyio.to_thread.run_sync(graph_in, submission)
     if file is None:
         subject = submission.script_path or "The text"
-        message = f"{subject} is not a graph. A script has no shape until it runs: give the ID of its run."
+        message = f"{subject} is not a graph. A script can be drawn only once it runs, so give the ID of its run."
         raise WorkflowError(Code.INVALID_GRAPH, message)
     reading = await read_graph(file, submission, supervisor.services)
     if reading.graph is None:

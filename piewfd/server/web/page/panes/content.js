@@ -78,10 +78,10 @@ function emptyNotice() {
   const { connection, loadError, runId } = app;
   const [ui, launch] = [h("code", "piewfctl ui"), h("code", "piewfctl run FILE")];
   if (connection === "locked")
-    return notice("This browser is not let in", "Run ", ui, " and open the address that it prints.");
+    return notice("This browser is not logged in", "Run ", ui, " and open the address that it prints.");
   if (loadError && app.overviews.some(({ run, legacy }) => legacy && run.runId === runId)) {
     const advice = h("code", `piewfctl status ${runId.slice(0, 8)}`);
-    const cause = "pi-extensible-workflows left it, with no timeline. For its agents: ";
+    const cause = "pi-extensible-workflows made it, so it has no timeline. For its agents: ";
     return notice("This run is read-only", cause, advice);
   }
   if (loadError) return notice("This run has no timeline", h("code", loadError.code), ` ${loadError.message}`);
