@@ -296,22 +296,23 @@ class Operation(Struct):
     def apply(self, event: events.OperationEvent) -> None:
         if status := _STATUS_AFTER.get(type(event)):
             self.move(status)
-        if isinstance(event, _Start):
-            self.starts += 1
         if status == "running":
             self.started_at = self.started_at or event.at
+            if isinstance(event, _Start):
+                self.starts += 1
         match event:
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
                 self.outcome = event
-            case events.WaitStarted():
-                self.progress = TimerProgress(event.until)
-            case events.ShellStarted() | events.ShellAborted() if self.progress is None:
-                self.progress = CommandProgress()
             case events.RemoteDispatched():
                 last = self.remote
                 self.remote = RemoteAttempt(event, last.number + 1, last.losses) if last else RemoteAttempt(event, 1, 0)
-        if isinstance(self.progress, _Folding):
-            self.progress.apply(event)
+            case _ if isinstance(self.progress, _Folding):
+                self.progress.apply(event)
+            case events.ShellStarted() | events.ShellAborted():
+                self.progress = CommandProgress()
+                self.progress.apply(event)
+            case events.WaitStarted():
+                self.progress = TimerProgress(event.until)
         if self.remote:
             self.remote.apply(event)
         if not isinstance(event, events.AgentSteered):  # that is no sign of life from the agent

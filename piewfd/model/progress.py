@@ -68,29 +68,10 @@ class AgentProgress(Struct):
     """The children that it is waiting for."""
 
     def apply(self, event: events.OperationEvent) -> None:
-        match event:
-            case events.AgentPrompted():
-                self.system_prompt = event.system_prompt
-            case events.AgentPrepared():
-                self.prepared = event
-            case events.AgentCarried():
-                self.attempts.append(Attempt(event.transcript, spent=event.spent, section=event.section))
-            case events.AgentStarted() if event.attempt > len(self.attempts):
-                self.attempts.append(Attempt(event.transcript, section=event.section, saved=event.saved))
-            case events.AgentSaved():
-                self.attempts[-1].saved, self.has_unsaved_edits = event.length, False
-            case events.AgentSetUp():
-                self.attempts[-1].set_up = event
-            case events.AgentOpened():
-                self.attempts[-1].session = SessionReference(event.transport, event.session_id, event.locator)
-                self.attempts[-1].forgotten += event.forgotten or Accounting()
+        match event:  # the events of every turn come first, since each case that fails takes time
             case events.AgentReplied():
                 self.attempts[-1].turns += 1
                 self.replied_at, self.broken_replies = event.at, 0
-            case events.AgentRefused() if event.cause == "cut_off" or event.paid:
-                self.broken_replies += 1
-            case events.AgentFailedOver():
-                self.failover = event
             case events.AgentSpent():
                 self.attempts[-1].spent += event.spent
             case events.ToolStarted():
@@ -102,6 +83,25 @@ class AgentProgress(Struct):
                 self.tools_running.pop(event.call, None)
                 if (file := self.writing.pop(event.call, None)) and not event.failed:
                     self.written.add(file)
+            case events.AgentSaved():
+                self.attempts[-1].saved, self.has_unsaved_edits = event.length, False
+            case events.AgentPrompted():
+                self.system_prompt = event.system_prompt
+            case events.AgentPrepared():
+                self.prepared = event
+            case events.AgentCarried():
+                self.attempts.append(Attempt(event.transcript, spent=event.spent, section=event.section))
+            case events.AgentStarted() if event.attempt > len(self.attempts):
+                self.attempts.append(Attempt(event.transcript, section=event.section, saved=event.saved))
+            case events.AgentSetUp():
+                self.attempts[-1].set_up = event
+            case events.AgentOpened():
+                self.attempts[-1].session = SessionReference(event.transport, event.session_id, event.locator)
+                self.attempts[-1].forgotten += event.forgotten or Accounting()
+            case events.AgentRefused() if event.cause == "cut_off" or event.paid:
+                self.broken_replies += 1
+            case events.AgentFailedOver():
+                self.failover = event
             case events.AgentWaiting():
                 self.awaited.add(event.child)
             case events.AgentTurnEnded():

@@ -419,8 +419,6 @@ class RunState(msgspec.Struct):
                 self.launches += len(operation.agent.attempts) - attempts
                 if operation.request.turn:
                     self.transcript_writers[event.transcript] = event.path
-            case _ if isinstance(event, _MayStartProcess) and not (operation.remote or self.created.dry_run):
-                self.has_run_commands |= not (isinstance(event, events.ToolStarted) and event.name == RESULT_TOOL)
             case events.AgentPrompted():
                 attempt = operation.agent.attempts[-1]
                 self.system_prompts.append(
@@ -428,6 +426,8 @@ class RunState(msgspec.Struct):
                 )
             case events.AgentSpent():
                 self._spend(operation, event)
+            case _ if isinstance(event, _MayStartProcess) and not (operation.remote or self.created.dry_run):
+                self.has_run_commands |= not (isinstance(event, events.ToolStarted) and event.name == RESULT_TOOL)
             case events.AgentPaused():
                 self.budget.stopped[event.path] = event.dimensions
             case events.QuestionAsked():
