@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -52,6 +52,8 @@ class SessionContext:
     """What a harness may need to know about an agent, beyond the request for its session."""
 
     resolver: AgentConfigResolver
+    env: Environment = field(repr=False)
+    """The run's present variables. After a resume they are newer than those of the resolver's catalog."""
     resources: AgentResources
     options: dict[str, Json]
     """The call's options as they were written."""
@@ -60,9 +62,9 @@ class SessionContext:
     run_name: str
     process_tag: str
     unpack: Callable[[Payload], Awaitable[bytes]]
-    crashes: int = 0
+    crashes: int
     """The count from this attempt's last `SessionLost`."""
-    terminal: Terminal | None = None
+    terminal: Terminal | None
 
 
 class AgentSession(Protocol):

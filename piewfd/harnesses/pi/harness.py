@@ -64,9 +64,11 @@ class PiHarness(Harness):
         call = await _agent_call(context) if project.pin_id else None
         crashes = CrashCounter(context.crashes)
         if context.terminal:
-            lease = _host_in(context.terminal, catalog, context.process_tag)
+            lease = _host_in(context.terminal, catalog, context.env, context.process_tag)
         else:
-            lease = catalog.host({**catalog.env, OWNER: context.process_tag} if crashes.needs_isolation else None)
+            lease = catalog.host(
+                {**context.env, OWNER: context.process_tag} if crashes.needs_isolation else context.env
+            )
         try:
             run_agent = RunAgent(**msgspec.structs.asdict(request), project=project, call=call)
             async with lease as host, host.session(run_agent) as session:
@@ -188,10 +190,12 @@ class _TerminalProcess:
 
 
 @asynccontextmanager
-async def _host_in(terminal: Terminal, catalog: PiCatalog, process_tag: str) -> AsyncIterator[Host]:
+async def _host_in(
+    terminal: Terminal, catalog: PiCatalog, run_env: Environment, process_tag: str
+) -> AsyncIterator[Host]:
     """Have the client start a host in its terminal, with the run's extensions pinned. It exits after the block."""
     address = terminal.socket_folder / f"terminal-{secrets.token_hex(4)}.sock"
-    env = with_our_modules(in_terminal(catalog.env, terminal.env))
+    env = with_our_modules(in_terminal(run_env, terminal.env))
     pi = await anyio.to_thread.run_sync(find_pi, env, catalog.cwd)
     await anyio.to_thread.run_sync(make_private_folder, terminal.socket_folder)
     async with AsyncExitStack() as stack:

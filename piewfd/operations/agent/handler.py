@@ -15,7 +15,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.harnesses.harness import HookFailed, SessionContext, SessionLost, Terminal
 from piewfd.harnesses.options import AgentOptions, agent_options
-from piewfd.harnesses.preparation.resolver import AgentConfig
+from piewfd.harnesses.preparation.resolver import AgentConfig, AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources, after_setup, is_within
 from piewfd.operations.agent import handles
 from piewfd.operations.agent.access import Deferred, ModelAccess, routes_of
@@ -107,19 +107,9 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
         if SPAWN_TOOL in resources.tools:  # The settings or a role can turn it on too.
             context.harness.require("children")
         access = context.model_access(await routes_of(prepared, request.options, resolver))
-        session_context = SessionContext(
-            resolver=resolver,
-            resources=resources,
-            options=request.written,
-            operation=context.operation,
-            ancestors=context.ancestors,
-            run_name=context.run_name,
-            process_tag=context.process_tag,
-            unpack=context.unpack,
-        )
         while True:
             try:
-                value = await _Attempt(request, context, session_context, self._timeout, access).run()
+                value = await _Attempt(request, context, resolver, resources, self._timeout, access).run()
                 break
             except WorkflowError as error:
                 is_retryable = error.code in _RETRYABLE and not isinstance(error, HookFailed)
@@ -186,9 +176,11 @@ class _Attempt:
 
     request: AgentRequest
     context: OperationContext
-    session_context: SessionContext
+    resolver: AgentConfigResolver
+    resources: AgentResources
     time_limit: PausableTimeout
     access: ModelAccess
+    crashes: int = 0
     turn_loop: TurnLoop | None = None
 
     async def run(self) -> Json:
@@ -199,7 +191,7 @@ class _Attempt:
                     return await self._run_within_timeout(request)
                 await self.context.end_processes()
             except SessionLost as lost:
-                self.session_context = dataclasses.replace(self.session_context, crashes=lost.crashes)
+                self.crashes = lost.crashes
             finally:
                 schedule_transcript_sync(self.context)
 
@@ -225,9 +217,22 @@ class _Attempt:
 
     async def _run_session(self, request: SessionRequest, terminal: Terminal | None) -> Json:
         context, self.turn_loop = self.context, None
+        session_context = SessionContext(
+            resolver=self.resolver,
+            env=context.env,
+            resources=self.resources,
+            options=self.request.written,
+            operation=context.operation,
+            ancestors=context.ancestors,
+            run_name=context.run_name,
+            process_tag=context.process_tag,
+            unpack=context.unpack,
+            crashes=self.crashes,
+            terminal=terminal,
+        )
         try:
             async with (
-                context.harness.open(request, dataclasses.replace(self.session_context, terminal=terminal)) as opened,
+                context.harness.open(request, session_context) as opened,
                 context.children.serving(opened, self.time_limit) as session,
             ):
                 self.turn_loop = TurnLoop(context, request, session, self.time_limit, self.access)
@@ -239,7 +244,7 @@ class _Attempt:
     async def _start(self) -> SessionRequest:
         """Wait for the governor, and build the session's request. Its file is logged first, so that none is lost."""
         context, progress = self.context, self.context.operation.agent
-        resolver, resources = self.session_context.resolver, self.session_context.resources
+        resolver, resources = self.resolver, self.resources
         await context.children.reacquire_slot()
         await self.access.enter()
         route, errors = self.access.route, [attempt.error for attempt in progress.attempts if attempt.error]

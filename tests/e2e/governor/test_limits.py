@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from piewf_protocol.methods import Resume
 from tests.support.providers import add_provider, fan_out, in_turn, refusing, states, waits_on
 from tests.support.world import bash, until
 
@@ -57,6 +58,22 @@ def test_a_refused_login_is_named_and_starts_nothing_until_a_resume_brings_anoth
     assert world.output("resume", run) == "5"
     kept = [path for path in world.store.rglob("*") if path.is_file() and "transcripts" not in path.parts]
     assert not [path for path in kept if b"expired-key" in path.read_bytes()]
+
+
+def test_an_agent_that_is_restarted_after_a_resume_uses_the_new_key(world, gate):
+    add_provider(world, "keyed", apiKey="$KEYED_API_KEY")
+    world.env["KEYED_API_KEY"] = "first-key"
+    task = f"{bash(gate.command)}\n@result " + '{"result": "done"}'
+    run = world.launch('return agent(args, { model: "keyed/echo:off" })', args=task)
+    gate.reached()
+
+    world.env["KEYED_API_KEY"] = "second-key"
+    world.output("pause", run)
+    world.call(Resume(run_id=run, context=world.context()))
+    world.output("restart", run, "1")
+
+    assert world.result(run) == "done"
+    assert world.model.requests[-1].headers["authorization"] == "Bearer second-key"
 
 
 def test_a_new_login_in_pi_is_used_by_the_next_probe(world):
