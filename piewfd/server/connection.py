@@ -66,7 +66,7 @@ async def serve(stream: SocketStream, handler: Handler) -> None:
         if caller.uid != os.getuid():
             log.warning("refused another user's connection", uid=caller.uid)
             return
-        await _Connection(Channel(stream, stream), caller.pid, handler).serve(lambda: peer_has_closed(socket))
+        await _Connection(Channel(stream), caller.pid, handler).serve(lambda: peer_has_closed(socket))
 
 
 class _Connection:

@@ -1,15 +1,15 @@
 """Talks to other processes: newline-delimited JSON over a byte stream, and a pipe that is written without blocking."""
 
+import asyncio
 import os
 from collections import deque
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import anyio
-from anyio.abc import ByteReceiveStream, ByteSendStream
+from anyio.abc import ByteStream
 
 from piewf_protocol.framing import FRAME_LIMIT, Oversized, Splitter
-from piewfd.system.concurrency import Condition
 
 PEER_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
 
@@ -17,17 +17,16 @@ PEER_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceE
 class Channel:
     """A line connection for one receiving task and any number of senders. A closed peer raises `PEER_GONE`."""
 
-    def __init__(self, incoming: ByteReceiveStream, outgoing: ByteSendStream, limit: int = FRAME_LIMIT) -> None:
-        self._incoming = incoming
-        self._outgoing = outgoing
-        self._splitter = Splitter(limit)
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._splitter = Splitter(FRAME_LIMIT)
         self._frames: deque[bytes | Oversized] = deque()
         self._sending = anyio.Lock(fast_acquire=True)
 
     async def receive(self) -> bytes | Oversized:
         """Return the next line, or `Oversized` for one that exceeds the limit."""
         while not self._frames:
-            self._frames.extend(self._splitter.feed(await self._incoming.receive(256 * 1024)))
+            self._frames.extend(self._splitter.feed(await self._stream.receive(256 * 1024)))
         return self._frames.popleft()
 
     def unterminated(self) -> bytes | None:
@@ -37,53 +36,19 @@ class Channel:
     async def send(self, frames: bytes) -> None:
         """Send complete lines. Cancelling may leave half a line, so cancel only to abandon the channel."""
         async with self._sending:
-            await self._outgoing.send(frames)
+            await self._stream.send(frames)
 
 
-class PipeWriter:
-    """A buffered pipe writer. Data is written at once if it fits, and otherwise by the `flush_until_closed` task."""
+@asynccontextmanager
+async def open_pipe() -> AsyncIterator[tuple[int, asyncio.WriteTransport]]:
+    """Yield a pipe's read end, for a child's input, and a writer that buffers whatever the pipe does not take at once.
 
-    def __init__(self) -> None:
-        self._pipe: int | None = None
-        self._unsent = bytearray()
-        self._backlog = Condition()
-
-    @contextmanager
-    def open_pipe(self, until: AsyncExitStack) -> Iterator[int]:
-        """Create the pipe, and yield its read end for starting the child. The write end closes with `until`."""
-        read_end, self._pipe = os.pipe()
-        until.callback(self._close, self._pipe)
-        os.set_blocking(self._pipe, False)
+    The read end stays open here too, so a write never fails because the child has exited.
+    """
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb"), os.fdopen(write_end, "wb") as file:
+        writer, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, file)
         try:
-            yield read_end
+            yield read_end, writer
         finally:
-            os.close(read_end)
-
-    def write(self, data: bytes) -> None:
-        """Write as much of `data` as the pipe takes now, and buffer the rest."""
-        has_backlog = bool(self._unsent)
-        self._unsent += data
-        if not has_backlog:
-            self._flush()
-        if self._unsent:
-            self._backlog.notify_all()
-
-    async def flush_until_closed(self) -> None:
-        """Write buffered data whenever the pipe has room, until the pipe is closed."""
-        while self._pipe is not None:
-            await self._backlog.wait_for(lambda: self._unsent)
-            await anyio.wait_writable(self._pipe)
-            self._flush()
-
-    def _flush(self) -> None:
-        try:
-            if self._pipe is not None:
-                del self._unsent[: os.write(self._pipe, self._unsent)]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:  # The task that reads from the child will notice that it has exited.
-            self._unsent.clear()
-
-    def _close(self, pipe: int) -> None:
-        self._pipe = None
-        os.close(pipe)
+            writer.abort()

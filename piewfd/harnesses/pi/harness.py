@@ -205,7 +205,7 @@ async def _host_in(
                 await terminal.run(Open([*command_for(pi, env), *ARGUMENTS], catalog.cwd, env))
                 with anyio.fail_after(START_SECONDS):
                     stream = await stack.enter_async_context(await listener.accept())
-                    await (channel := Channel(stream, stream)).receive()  # Skip its greeting.
+                    await (channel := Channel(stream)).receive()  # Skip its greeting.
         except (OSError, *PEER_GONE):  # This includes TimeoutError.
             raise HostLost("Pi did not start in the terminal.") from None
         finally:

@@ -161,7 +161,7 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
 async def _greet(listener: SocketListener, stack: AsyncExitStack) -> tuple[Channel, Greeting] | None:
     """Accept the host's connection and read its greeting. Return None if it disconnects first."""
     stream = await stack.enter_async_context(await listener.accept())
-    channel = Channel(stream, stream)
+    channel = Channel(stream)
     try:
         line = await channel.receive()
     except PEER_GONE:

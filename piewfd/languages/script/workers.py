@@ -10,8 +10,8 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import anyio
@@ -27,7 +27,7 @@ from piewfd.engine.program import Activation, Program, ProgramLost, Resolution, 
 from piewfd.languages.script import messages
 from piewfd.languages.script.messages import Header, Limits, Outline
 from piewfd.system.processes import open_child
-from piewfd.system.streams import PEER_GONE, PipeWriter
+from piewfd.system.streams import PEER_GONE, open_pipe
 
 _ANALYSIS_ATTEMPTS = 3
 _decode_activation = msgspec.json.Decoder(Activation).decode
@@ -61,13 +61,15 @@ class WorkerConnection:
         """The scope that stops the process. It has a deadline while the worker is idle."""
         self._limits = limits
         self._pending: deque[_PendingResponse] = deque()
-        self._outlet = PipeWriter()
+        self._early_requests = bytearray()
+        self._send: Callable[[bytes], None] = self._early_requests.extend
+        """Writes to the process or, until that has a pipe, to `_early_requests`."""
 
     async def request(self, request: messages.Request) -> list[msgspec.Raw]:
         """Send a request and return its response's parts. Raise `WorkerCrashed` or `ProgramLost` if the worker dies."""
         if not self.alive:
             raise ProgramLost("The script's worker has ended.")
-        self._outlet.write(frame(request))
+        self._send(frame(request))
         pending = _PendingResponse()
         self._pending.append(pending)
         await pending.ready.wait()
@@ -77,7 +79,7 @@ class WorkerConnection:
 
     def notify(self, request: messages.Close) -> None:
         if self.alive:
-            self._outlet.write(frame(request))
+            self._send(frame(request))
 
     async def run(self) -> None:
         """Run the process until it dies or this task is cancelled, then fail the pending requests."""
@@ -96,18 +98,14 @@ class WorkerConnection:
     async def _run_process(self) -> int:
         """Start the process, relay messages until it ends, and return its exit status."""
         command = [sys.executable, "-m", "piewfd.languages.script.worker", msgspec.json.encode(self._limits).decode()]
-        async with AsyncExitStack() as stack:
-            with self._outlet.open_pipe(stack) as stdin:
-                process = await stack.enter_async_context(
-                    open_child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None)
-                )
-            assert process.stdout
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._outlet.flush_until_closed)
+        async with open_pipe() as (stdin, writer):
+            writer.write(self._early_requests)
+            self._send = writer.write
+            async with open_child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None) as process:
+                assert process.stdout
                 await self._read_responses(process.stdout)
-                tasks.cancel_scope.cancel()
-            self.alive = False
-            return await process.wait()
+                self.alive = False
+                return await process.wait()
 
     async def _read_responses(self, stdout: ByteReceiveStream) -> None:
         splitter = Splitter(sys.maxsize)  # The worker limits the size of its own output.

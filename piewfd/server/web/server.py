@@ -167,7 +167,7 @@ async def _forward(request: Request, grant: Grant, connect: Connect) -> Response
         call.params["wait"] = False
     try:
         async with await connect() as stream:
-            channel = Channel(stream, stream)
+            channel = Channel(stream)
             await channel.send(frame({"jsonrpc": "2.0", "id": 1, "method": call.method, "params": call.params}))
             answer = await channel.receive()
     except PEER_GONE:
