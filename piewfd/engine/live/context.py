@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 
 import anyio
+import msgspec
 
 from piewf_protocol.agents import InWorktree
 from piewf_protocol.events import Event, Payload, QuestionAsked, SavedScript, Worktree
@@ -43,6 +44,7 @@ class LiveResources:
     dispatcher: Dispatcher
     admission: RunAdmission
     worktrees: Worktrees
+    function_hosts: FunctionHosts
     services: Services
     resolver: AgentConfigResolver
     """A resume replaces it."""
@@ -56,15 +58,15 @@ class LiveResources:
 class LiveContext(LocalContext):
     """Connects one operation to its live run. The methods are documented in the base classes."""
 
-    def __init__(self, operation: Operation, run: RunContext, resources: LiveResources, hosts: FunctionHosts) -> None:
+    def __init__(self, operation: Operation, run: RunContext, resources: LiveResources) -> None:
         self._run, self._state, self._journal, self._resources = run, run.state, run.journal, resources
         created = run.state.created
         self.operation, self.directory = operation, run.journal.directory
         self.run_id, self.run_name, self.launch_folder = created.run_id, created.name, created.cwd
         self.is_dry_run, self.has_harness = created.dry_run, created.has_agents
         self.worktrees, self.attach_requests = resources.worktrees, resources.attach_requests
-        self.harness = resources.services.harness
-        self.spec, self.function_hosts, self.launch_functions = resources.spec, hosts, created.functions
+        self.spec, self.harness = resources.spec, resources.services.harness
+        self.function_hosts, self.launch_functions = resources.function_hosts, created.functions
         self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
 
     # Where it runs
@@ -180,7 +182,12 @@ class LiveContext(LocalContext):
 
     async def earlier_script(self) -> SavedScript | None:
         """Return the script that this call of `workflow()` ran in an earlier run, if it is to go on with that one."""
-        return await self._resources.dispatcher.earlier_script(self.operation)
+        dispatcher = self._resources.dispatcher
+        if not (kept := dispatcher.lineage and dispatcher.lineage.kept_script(self.path)):
+            return None
+        run_id, script = kept
+        source = msgspec.Raw(await dispatcher.earlier_runs.value_from(run_id, script.source))
+        return msgspec.structs.replace(script, source=self.pack(source, repeats=True))
 
     @property
     def ancestors(self) -> list[Operation]:

@@ -30,12 +30,6 @@ Execute = Callable[[Operation, str, dict[str, Json]], Awaitable[Event]]
 """Carries out an operation, given its call's subject and options, and returns its outcome."""
 
 
-class _Task:
-    def __init__(self) -> None:
-        self.scope = anyio.CancelScope()
-        self.done = anyio.Event()
-
-
 class Dispatcher:
     """Starts and cancels a run's operations, and wakes the programs that wait for them."""
 
@@ -58,7 +52,7 @@ class Dispatcher:
         """Notified when the run's own program may be able to go on, or may never be."""
         self._execute, self._remote, self._worktrees = execute, remote, worktrees
         self._back = Relocation.back(run.state.created.borrowed)
-        self._started: dict[str, _Task] = {}
+        self._started: dict[str, anyio.TaskHandle[None]] = {}
         self._set_aside: set[str] = set()
         self._child_wakeups: dict[str, Condition] = {}
         self._rolling_back = anyio.Lock(fast_acquire=True)
@@ -71,8 +65,7 @@ class Dispatcher:
         work.sort(key=lambda each: each[1].wait_until or 0)  # timers that came due during an outage fire in order
         await self._prepare_for(work)
         for count, (call, operation) in enumerate(work, 1):
-            task = self._started[operation.path] = _Task()
-            self.tasks.start_soon(self._run_task, operation, call, task)
+            self._started[operation.path] = self.tasks.start_soon(self._run_task, operation, call)
             if count % YIELD_EVERY == 0:
                 await checkpoint()
 
@@ -96,15 +89,13 @@ class Dispatcher:
                 await self.earlier_runs.carry_over(cached, operation, self.journal)
             await self.earlier_runs.copy_transcript(operation, self.journal)
 
-    async def _run_task(self, operation: Operation, call: Call, task: _Task) -> None:
+    async def _run_task(self, operation: Operation, call: Call) -> None:
         try:
-            with task.scope:
-                outcome = await self._execute(operation, call.subject, call.options)
-                if operation.outcome is None:  # a person's answer may have come first
-                    self._started.pop(operation.path, None)  # so that `observe` has no task to cancel
-                    self.journal.append(outcome)
+            outcome = await self._execute(operation, call.subject, call.options)
+            if operation.outcome is None:  # a person's answer may have come first
+                self._started.pop(operation.path, None)  # so that `observe` has no task to cancel
+                self.journal.append(outcome)
         finally:
-            task.done.set()
             self._child_wakeups.pop(operation.path, None)
             if operation.outcome:
                 self._started.pop(operation.path, None)
@@ -126,9 +117,9 @@ class Dispatcher:
         # This loops because an operation may start a child, or finish, while it is being cancelled.
         while tasks := [task for each in unsettled() if (task := self._started.pop(each.path, None))]:
             for task in tasks:
-                task.scope.cancel()
+                task.cancel()
             for task in tasks:
-                await task.done.wait()
+                await task.wait()
         left = unsettled()
         await end_interrupted_processes(self.state, left)
         await self._remote.cancel(left)
@@ -147,7 +138,7 @@ class Dispatcher:
         if not isinstance(event, _Wakes):
             return
         if isinstance(event, OutcomeEvent) and (task := self._started.get(event.path)):
-            task.scope.cancel()  # a question's task is still waiting when a person answers
+            task.cancel()  # a question's task is still waiting when a person answers
         if isinstance(event, (OutcomeEvent, events.AgentPaused)):
             parent = self.state.operations[event.path].request.parent
             if parent in self._child_wakeups:
@@ -221,11 +212,3 @@ class Dispatcher:
             else:
                 await self.start([(call, child)])
         return child
-
-    async def earlier_script(self, call: Operation) -> events.SavedScript | None:
-        """Return the script that a call of `workflow()` ran in an earlier run, if it is to go on with that one."""
-        if not (kept := self.lineage and self.lineage.kept_script(call.path)):
-            return None
-        run_id, script = kept
-        source = msgspec.Raw(await self.earlier_runs.value_from(run_id, script.source))
-        return msgspec.structs.replace(script, source=self.journal.pack(source, repeats=True))

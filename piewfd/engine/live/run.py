@@ -52,9 +52,6 @@ log = structlog.get_logger()
 class Run:
     """Runs one program with its operations, and then its retro if it has one, and logs how that ended."""
 
-    _function_hosts: FunctionHosts
-    """Set before the program starts."""
-
     def __init__(
         self,
         record: StoredRun,
@@ -79,14 +76,20 @@ class Run:
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
         self._executor = Executor(run, spec.handlers(), self._remote)
         self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
-        resolver = self._resolver(catalog)
-        self.resources = LiveResources(spec, self._dispatcher, self._admission, self._worktrees, services, resolver)
+        created = self._state.created
+        args = msgspec.Raw(spec.args)
+        self._info = RunInfo(created.run_id, created.session_id or "", created.name, created.description, args)
+        # A function may put the ID in its calls, which a retry must find again.
+        hosts = FunctionHosts(msgspec.structs.replace(self._info, run_id=created.origin or created.run_id))
+        resolver = AgentConfigResolver(catalog, self._state.config, run.warn)
+        self.resources = LiveResources(
+            spec, self._dispatcher, self._admission, self._worktrees, hosts, services, resolver
+        )
         self.outputs, self.attach_requests = self.resources.outputs, self.resources.attach_requests
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
         self._stop = anyio.CancelScope()
         self._exit_stack = AsyncExitStack()
-        self._info: RunInfo | None = None
         self._journal.observer = self._observe
 
     @property
@@ -102,8 +105,9 @@ class Run:
         for event in first_events:
             self._journal.append(event)
         self._context.env = catalog.env
-        self.resources.resolver = self._resolver(catalog)
-        self._keep_extensions()
+        self.resources.resolver = AgentConfigResolver(catalog, self._state.config, self._context.warn)
+        # The hosts go on serving this run from the extensions as they were first read.
+        catalog.pin_for(self._info, self._exit_stack, has_functions=bool(self._state.created.functions))
 
     def stop(self) -> None:
         self._stop.cancel()
@@ -131,18 +135,8 @@ class Run:
                 self._journal.append(event)
             await self._journal.durable()
 
-    def _resolver(self, catalog: Catalog) -> AgentConfigResolver:
-        return AgentConfigResolver(catalog, self._state.config, self._context.warn)
-
-    def _keep_extensions(self) -> None:
-        """Have the hosts go on serving this run from the extensions as they were first read."""
-        if self._info:
-            catalog = self.resources.resolver.catalog
-            catalog.pin_for(self._info, self._exit_stack, has_functions=bool(self._state.created.functions))
-
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> Event:
-        context = LiveContext(operation, self._context, self.resources, self._function_hosts)
-        return await self._executor.execute(subject, options, context)
+        return await self._executor.execute(subject, options, LiveContext(operation, self._context, self.resources))
 
     def _observe(self, event: Event) -> None:
         """Pass a newly logged event to everything that reacts to one."""
@@ -227,19 +221,13 @@ class Run:
         await self._load_extensions()
 
     async def _load_extensions(self) -> None:
-        created = self._state.created
-        args = msgspec.Raw(await self._journal.unpack(created.args))
-        self._info = RunInfo(created.run_id, created.session_id or "", created.name, created.description, args)
-        self._keep_extensions()
+        created, hosts = self._state.created, self.resources.function_hosts
         if created.has_agents and self.resources.resolver.catalog.is_loaded:  # before another launch can read them anew
             with suppress(WorkflowError):  # whatever needs Pi will report it
                 await self.resources.resolver.project()
-        # A function may put the ID in its calls, which a retry must find again.
-        info = msgspec.structs.replace(self._info, run_id=created.origin or created.run_id)
-        self._function_hosts = FunctionHosts(info)
-        self._exit_stack.push_async_callback(self._function_hosts.close)
+        self._exit_stack.push_async_callback(hosts.close)
         if created.functions and not created.dry_run and not self._state.conclusion:
-            await self._function_hosts.open(self.resources.resolver, created.functions)
+            await hosts.open(self.resources.resolver, created.functions)
 
 
 def _ends_the_run(event: Event) -> bool:
