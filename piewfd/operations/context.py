@@ -15,7 +15,7 @@ from piewfd.harnesses.harness import Harness
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.model.operation import Operation
 from piewfd.operations.agent.access import ModelAccess, Route
-from piewfd.operations.agent.children import ChildAgents, NoChildren
+from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.system.processes import Output, sweep
@@ -176,7 +176,7 @@ class OperationContext(ABC):
 
     @property
     def children(self) -> ChildAgents:
-        return NoChildren()
+        return ChildAgents()
 
     @property
     def ancestors(self) -> Sequence[Operation]:

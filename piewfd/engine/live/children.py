@@ -20,6 +20,7 @@ from piewfd.engine.replay.identity import Identities
 from piewfd.harnesses.harness import AgentSession
 from piewfd.harnesses.options import agent_options
 from piewfd.model.operation import Operation
+from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.system.concurrency import unwrap_errors
 
@@ -27,7 +28,7 @@ _DEPTH_LIMIT = 32
 _CANCELLED = Failure(Code.CANCELLED, "The child was cancelled. Start another, if you still need its work.")
 
 
-class Children:
+class Children(ChildAgents):
     """The `ChildAgents` of an agent in the daemon."""
 
     def __init__(self, parent: Operation, dispatcher: Dispatcher, admission: RunAdmission) -> None:

@@ -16,11 +16,12 @@ import anyio
 import msgspec
 
 from piewf_protocol import host as wire
-from piewf_protocol.agents import Answered, Failed, SessionEvent
+from piewf_protocol.agents import Failed
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import Oversized, frame
 from piewfd.harnesses.catalog import Response
-from piewfd.harnesses.harness import error_of
+from piewfd.harnesses.harness import AgentSession, error_of
+from piewfd.system.concurrency import Condition
 from piewfd.system.processes import PROCESS_TAG, sweep
 from piewfd.system.streams import PEER_GONE, Channel
 
@@ -38,26 +39,28 @@ class HostLost(Exception):
 
 
 class Exchange:
-    """One request and the messages about it, until the host sends a final one or is lost. Only one task may receive."""
+    """One request and the messages about it, until the host sends a final one or is lost. Only one task may receive.
 
-    def __init__(self, post: Callable[[wire.HostRequest], None]) -> None:
-        self.final: wire.FinalResponse | None = None
+    The exchange for a `RunAgent` is its `AgentSession`, since the host sends the session's events as they are.
+    """
+
+    def __init__(self, post: Callable[[wire.HostRequest], None], *, has_setup: bool) -> None:
+        self.has_setup = has_setup
+        self.outcome: wire.FinalResponse | None = None
         self.ended = anyio.Event()
         self._post = post
         self._responses: deque[wire.HostResponse] = deque()
         self._loss: str | None = None
-        self._changed = anyio.Event()
+        self._changed = Condition()
 
     async def receive(self) -> wire.HostResponse:
         """Return the next response. Those that a host sent before it was lost come before `HostLost`."""
-        while not self._responses:
-            if self._loss:
-                raise HostLost(self._loss)
-            if self.final:
-                return self.final
-            self._changed = anyio.Event()
-            await self._changed.wait()
-        return self._responses.popleft()
+        await self._changed.wait_for(lambda: self._responses or self.ended.is_set())
+        if self._responses:
+            return self._responses.popleft()
+        if self.outcome:
+            return self.outcome
+        raise HostLost(self._loss)
 
     def send(self, request: wire.HostRequest) -> None:
         if not self.ended.is_set():
@@ -65,15 +68,15 @@ class Exchange:
 
     def deliver(self, response: wire.HostResponse) -> None:
         self._responses.append(response)
-        self._changed.set()
+        self._changed.notify_all()
         if isinstance(response, wire.FinalResponse):
-            self.final = response
+            self.outcome = response
             self.ended.set()
 
     def mark_lost(self, cause: str) -> None:
         if not self.ended.is_set():
             self._loss = cause
-            self._changed.set()
+            self._changed.notify_all()
             self.ended.set()
 
 
@@ -82,20 +85,6 @@ class HostProcess(Protocol):
 
     async def cause_of_exit(self) -> str:
         """Wait until a process that has disconnected is dead, and describe how it ended."""
-
-
-class PiSession:
-    """An `AgentSession` over an exchange. The host sends the session's events as they are, so none is translated."""
-
-    def __init__(self, exchange: Exchange, *, has_setup: bool) -> None:
-        self._exchange, self.has_setup, self.send = exchange, has_setup, exchange.send
-
-    @property
-    def outcome(self) -> Answered | Failed | None:
-        return cast(Answered | Failed | None, self._exchange.final)
-
-    async def receive(self) -> SessionEvent:
-        return cast(SessionEvent, await self._exchange.receive())
 
 
 class Host:
@@ -134,14 +123,14 @@ class Host:
             self._unsent.close()
 
     @asynccontextmanager
-    async def session(self, request: wire.RunAgent) -> AsyncIterator[PiSession]:
+    async def session(self, request: wire.RunAgent) -> AsyncIterator[AgentSession]:
         """Run an agent during the block. If the host is lost, end the agent's commands, which would outlive it."""
         exchange = None
         try:
             async with self.exchange(request) as exchange:
-                yield PiSession(exchange, has_setup=request.call is not None)
+                yield cast(AgentSession, exchange)
         finally:
-            if exchange and not exchange.final and PROCESS_TAG in request.env:
+            if exchange and not exchange.outcome and PROCESS_TAG in request.env:
                 await sweep(request.env[PROCESS_TAG].__eq__)
 
     async def ask(self, request: wire.OpeningRequest, kind: type[Response]) -> Response:
@@ -166,7 +155,8 @@ class Host:
             raise HostLost(self._loss)
         number = next(self._numbers)
         self._post(number, request)
-        exchange = self._exchanges[number] = Exchange(partial(self._post, number))
+        has_setup = isinstance(request, wire.RunAgent) and request.call is not None
+        exchange = self._exchanges[number] = Exchange(partial(self._post, number), has_setup=has_setup)
         try:
             yield exchange
         finally:

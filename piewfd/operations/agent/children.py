@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Protocol
 
 from piewf_protocol.agents import SPAWN_TOOL
 from piewfd.harnesses.harness import AgentSession
@@ -10,42 +9,25 @@ from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.remote.wire import not_remote
 
 
-class ChildAgents(Protocol):
-    """One agent's children."""
+class ChildAgents:
+    """One agent's children. The defaults are those of a remote worker, where an agent cannot start any."""
 
     def check_tools(self, tools: Iterable[str]) -> None:
         """Refuse the tools for children, if the agent can have none."""
+        refuse_children(tools)
 
     async def resume(self) -> None:
         """Restart the children that a crash or an exhausted budget interrupted."""
 
     def serving(self, session: AgentSession, time_limit: PausableTimeout) -> AbstractAsyncContextManager[AgentSession]:
         """Wrap a session so that its requests about children are answered, and its other events pass through."""
+        return nullcontext(session)
 
     async def reacquire_slot(self) -> None:
         """Queue for a slot again, if the agent gave its own up to wait."""
 
     async def cancel(self) -> None:
         """Cancel the agent's unfinished descendants."""
-
-
-class NoChildren:
-    """The implementation for a remote worker, where an agent cannot start children."""
-
-    def check_tools(self, tools: Iterable[str]) -> None:
-        refuse_children(tools)
-
-    async def resume(self) -> None:
-        pass
-
-    def serving(self, session: AgentSession, time_limit: PausableTimeout) -> AbstractAsyncContextManager[AgentSession]:
-        return nullcontext(session)
-
-    async def reacquire_slot(self) -> None:
-        pass
-
-    async def cancel(self) -> None:
-        pass
 
 
 def refuse_children(tools: Iterable[str]) -> None:
