@@ -13,13 +13,13 @@ from piewf_protocol.base import Json
 from piewf_protocol.states import INACTIVE
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.governor.governor import Governor
-from piewfd.system.processes import PROCESS_TAG, Output, capture
+from piewfd.system.linux import memory_file
+from piewfd.system.processes import PROCESS_TAG, Output, run_command
 from piewfd.system.secrets import redact
 from piewfd.views.notices.notify import NotifyTracker
 
 _TIMEOUT_SECONDS = 30
 _MAX_CONCURRENT = 4
-_OUTPUT_LIMIT = 1024 * 1024
 
 log = structlog.get_logger()
 
@@ -44,10 +44,9 @@ class Notifier:
             return
         if (facts := notices.fresh(run.state, run.directory)) is None:
             return
-        output = Output()
         try:
             async with self._limiter:
-                code = await self._run(facts, {name: text for name, text in env.items() if name != PROCESS_TAG}, output)
+                code, output = await self._run(facts, {name: text for name, text in env.items() if name != PROCESS_TAG})
             fault = None if code == 0 else f"exit code {code}: {output.last_line or 'no output'}"
         except TimeoutError:
             fault = f"it took over {_TIMEOUT_SECONDS} seconds"
@@ -57,12 +56,8 @@ class Notifier:
         if self.problem:
             log.error("cannot notify", run=run.state.run_id, cause=self.problem)
 
-    async def _run(self, facts: Json, env: Mapping[str, str], output: Output) -> int | None:
+    async def _run(self, facts: Json, env: Mapping[str, str]) -> tuple[int | None, Output]:
         command = self._governor.settings.notify or ":"
         arguments = ["/bin/sh", "-c", "--", command] if isinstance(command, str) else command
-        async with anyio.TemporaryFile() as file:
-            await file.write(msgspec.json.encode(facts) + b"\n")
-            await file.seek(0)
-            with anyio.fail_after(_TIMEOUT_SECONDS):
-                stdin = file.wrapped.fileno()
-                return await capture(arguments, output, cwd=self._home, env=env, limit=_OUTPUT_LIMIT, stdin=stdin)
+        with memory_file(msgspec.json.encode(facts) + b"\n") as stdin:
+            return await run_command(arguments, cwd=self._home, env=env, seconds=_TIMEOUT_SECONDS, stdin=stdin)

@@ -18,13 +18,12 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated, Sandbox, Worktree
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import real_path
-from piewfd.system.processes import Output, capture
+from piewfd.system.processes import run_command
 from piewfd.workspaces.creation import is_private
 from piewfd.workspaces.sidecar import Sidecar
 
 _PRIVATE = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
 _GIT_CONFIG_FILES = ("config", "config.worktree", "commondir", "hooks")
-_ERROR_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,10 @@ class SandboxPolicy:
         """Raise unless the run's sandbox, if it has one, can be created on this machine."""
         if (bwrap := await self.of_reading()) is None:
             return
-        (command, env), output = bwrap.wrap(["/bin/sh", "-c", ":"], "/", self.env), Output()
+        command, env = bwrap.wrap(["/bin/sh", "-c", ":"], "/", self.env)
         try:
-            if await capture(command, output, cwd="/", env=env, limit=_ERROR_BYTES) == 0:
+            code, output = await run_command(command, cwd="/", env=env)
+            if code == 0:
                 return
             cause = output.last_line or "it gave no reason"
         except OSError as error:

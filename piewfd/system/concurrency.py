@@ -1,7 +1,7 @@
-"""Tools for tasks of one event loop: a condition, named locks, a race, and unwrapping of exception groups."""
+"""Tools for tasks of one event loop: a condition, named locks, a race, retries, and unwrapping of exception groups."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -62,6 +62,15 @@ async def race(*functions: Callable[[], Awaitable[Result]]) -> Result:
             for function in functions:
                 tasks.start_soon(run, function)
     return results[0]
+
+
+async def with_retries(work: Callable[[], Awaitable[Result]], pause_seconds: float = 1) -> Result:
+    """Try the work up to three times, and raise its last `WorkflowError`."""
+    for _ in range(2):
+        with suppress(WorkflowError):
+            return await work()
+        await anyio.sleep(pause_seconds)
+    return await work()
 
 
 @contextmanager

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import anyio
-
 sync_data = os.fdatasync
 
 
@@ -78,12 +76,6 @@ def exit_descriptor(child: int) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-async def wait_for_exit(child: int) -> None:
-    """Wait until a child process exits, without reaping it."""
-    with exit_descriptor(child) as descriptor:
-        await anyio.wait_readable(descriptor)
 
 
 def pipe_capacity(pipe: int) -> int:

@@ -1,5 +1,6 @@
 """Starts child processes, captures their output, and ends them together with their descendants."""
 
+import math
 import os
 import selectors
 import signal
@@ -17,7 +18,7 @@ import psutil
 from anyio.abc import Process
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from piewfd.system.linux import exit_descriptor, pipe_capacity, wait_for_exit
+from piewfd.system.linux import exit_descriptor, pipe_capacity
 from piewfd.system.secrets import redact_output
 
 PROCESS_TAG = "PIEWF_OPERATION"
@@ -28,6 +29,7 @@ GRACE_SECONDS = 1.0
 _CHUNK_BYTES = 64 * 1024
 _LATE_SECONDS = 0.1  # Allows for the last output of `> >(tee log)`, which the shell does not wait for.
 _LATE_BYTES = 1024 * 1024  # Keeps a background process from failing a finished command by flooding its output.
+_SMALL_OUTPUT_BYTES = 1024 * 1024
 _TAIL_BYTES = 2048
 _LINE_LENGTH = 200
 _MAX_TRIES = 5
@@ -111,6 +113,15 @@ async def capture(
                     await _wait_for_exit(process)
 
 
+async def run_command(
+    command: Sequence[str], *, cwd: Path | str, env: Mapping[str, str], seconds: float = math.inf, stdin: int = DEVNULL
+) -> tuple[int | None, Output]:
+    """Run a command that prints little, and return its exit code and its output. Raise `TimeoutError` if it is late."""
+    output = Output()
+    with anyio.fail_after(seconds):
+        return await capture(command, output, cwd=cwd, env=env, limit=_SMALL_OUTPUT_BYTES, stdin=stdin), output
+
+
 async def _drain(pid: int, pipes: dict[int, bytearray], output: Output, limit: int) -> None:
     """Read the pipes until the process has exited. Each is taken out of `pipes` when its last writer closes it."""
 
@@ -163,7 +174,8 @@ async def _discard_the_rest(pipe: int) -> None:
 
 async def _wait_for_exit(process: "Popen[bytes]") -> int:
     if process.poll() is None:
-        await wait_for_exit(process.pid)
+        with exit_descriptor(process.pid) as exited:
+            await anyio.wait_readable(exited)
     return process.wait()
 
 

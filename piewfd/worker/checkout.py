@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from piewf_protocol import locations, lock
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.operations.remote.cluster import AttemptRefs, git_error_line, with_retries
+from piewfd.operations.remote.cluster import AttemptRefs, git_error_line
 from piewfd.operations.remote.wire import ActivityInput, TaskSpec
 from piewfd.sandbox.confinement import DaemonPaths
-from piewfd.system.concurrency import Locks
+from piewfd.system.concurrency import Locks, with_retries
 from piewfd.system.files import make_folder, make_runtime_folder, printable, remove_tree
 from piewfd.system.processes import PROCESS_TAG, sweep
 from piewfd.workspaces.committing import snapshot

@@ -28,7 +28,7 @@ from piewfd.harnesses.table import HARNESSES
 from piewfd.operations.remote.temporal import connect
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, Unreachable
 from piewfd.settings import daemon
-from piewfd.system.concurrency import race
+from piewfd.system.concurrency import race, unwrap_errors
 from piewfd.worker.assignment import Assignment
 from piewfd.worker.checkout import WorkerFolders
 
@@ -50,7 +50,7 @@ def _refusal(address: str, cause: str) -> WorkflowError:
     )
 
 
-async def connect_patiently(address: str, folders: WorkerFolders) -> Client | WorkflowError:
+async def connect_patiently(address: str, folders: WorkerFolders) -> Client:
     """Connect, retrying for as long as the server is unreachable. A rejection is final."""
     _forward_library_log()
     logged = None
@@ -61,7 +61,7 @@ async def connect_patiently(address: str, folders: WorkerFolders) -> Client | Wo
             return client
         except (Unreachable, RPCError) as cause:
             if isinstance(cause, RPCError) and cause.status in _REFUSALS:
-                return _refusal(address, cause.message)
+                raise _refusal(address, cause.message) from None
             if str(cause) != logged:
                 logged = str(cause)
                 log.warning(
@@ -87,13 +87,12 @@ class _LogForwarder(logging.Handler):
 async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: int) -> None:
     """Take work from the queue until the process is told to end."""
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # `nohup` ignores it.
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, *hang_up) as signals, unwrap_errors(WorkflowError):
         async with anyio.create_task_group() as tasks:
             services = await _services(tasks, folders)
             await anyio.to_thread.run_sync(_warn_without_pi, folders)
             signalled = partial(anext, signals)
             client: object = await race(partial(connect_patiently, address, folders), signalled)
-            failure = client if isinstance(client, WorkflowError) else None
             if isinstance(client, Client):
                 worker = Worker(
                     client,
@@ -104,10 +103,8 @@ async def serve(folders: WorkerFolders, address: str, queue: str, concurrency: i
                     default_heartbeat_throttle_interval=_HEARTBEAT,
                 )
                 log.info("ready", name=folders.worker_name, address=address, queue=queue, concurrency=concurrency)
-                failure = await _run(worker, address, signalled)
+                await _run(worker, address, signalled)
             tasks.cancel_scope.cancel()
-    if failure:
-        raise failure
     log.info("stopped")
 
 
@@ -134,21 +131,20 @@ def _warn_without_pi(folders: WorkerFolders) -> None:
         log.warning("every agent that this worker takes will fail", cause=str(error))
 
 
-async def _run(worker: Worker, address: str, signalled: Callable[[], Awaitable[object]]) -> WorkflowError | None:
+async def _run(worker: Worker, address: str, signalled: Callable[[], Awaitable[object]]) -> None:
     async def shut_down() -> None:
         await signalled()
         log.info("handing work back")
         await worker.shutdown()
 
-    async with anyio.create_task_group() as watch:
-        watch.start_soon(shut_down)
-        try:
-            await worker.run()
-        except RuntimeError as error:
-            return _refusal(address, str(error))
-        finally:
-            watch.cancel_scope.cancel()
-    return None
+    try:
+        with unwrap_errors(RuntimeError):
+            async with anyio.create_task_group() as watch:
+                watch.start_soon(shut_down)
+                await worker.run()
+                watch.cancel_scope.cancel()
+    except RuntimeError as error:
+        raise _refusal(address, str(error)) from None
 
 
 def _activity(tasks: TaskGroup, folders: WorkerFolders, services: Services) -> Callable[[bytes], Awaitable[bytes]]:

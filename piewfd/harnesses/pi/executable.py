@@ -5,16 +5,13 @@ import re
 import shutil
 from pathlib import Path
 
-import anyio
-
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, expand_home, pi_install_folder
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
-from piewfd.system.processes import Output, capture
+from piewfd.system.processes import run_command
 
 VERSION_SECONDS = 10.0
 
-_OUTPUT_LIMIT = 1024 * 1024
 _LAUNCHER = "PIEWF_LAUNCHER_PI"
 _LAUNCHER_NODE = "PIEWF_LAUNCHER_NODE"
 _USE_PRIVATE_PI = 'run `piewfctl runtime install` and `export PIEWF_PI="$(piewfctl runtime path)/pi"`'
@@ -83,10 +80,9 @@ async def diagnose(pi: Path, env: Environment, cwd: str, symptom: str) -> Workfl
 
 async def _version_of(program: Path, env: Environment, cwd: str) -> str | None:
     """Run `--version` and return the number, or None. Older releases of Pi print it on stderr."""
-    command, output = [*command_for(program, env), "--version"], Output()
+    command = [*command_for(program, env), "--version"]
     try:
-        with anyio.fail_after(VERSION_SECONDS):
-            await capture(command, output, cwd=cwd, env=env, limit=_OUTPUT_LIMIT)
+        _, output = await run_command(command, cwd=cwd, env=env, seconds=VERSION_SECONDS)
     except OSError:  # This includes TimeoutError.
         return None
     # The number must be alone on its line, because a crash also prints Node's version.

@@ -63,7 +63,6 @@ class AgentConfigResolver:
 
     async def snapshot(self) -> RegistrySnapshot:
         """Return the models, tools and registrations that the run's extensions offer."""
-        """Return the registry snapshot of the run's project."""
         if None not in self._snapshots:
             self._snapshots[None] = await self._snapshot_with(await self._project_extensions())
         return self._snapshots[None]

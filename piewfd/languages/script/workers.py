@@ -100,6 +100,7 @@ class WorkerConnection:
         command = [sys.executable, "-m", "piewfd.languages.script.worker", msgspec.json.encode(self._limits).decode()]
         async with open_pipe() as (stdin, writer):
             writer.write(self._early_requests)
+            self._early_requests.clear()
             self._send = writer.write
             async with open_child(command, cwd="/", env=_environment(), stdin=stdin, stderr=None) as process:
                 assert process.stdout

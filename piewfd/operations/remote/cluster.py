@@ -9,8 +9,7 @@ import importlib.util
 import re
 import shlex
 import sys
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -34,7 +33,6 @@ _CLIENT_SETTINGS = ("TEMPORAL_", "HOME", "XDG_CONFIG_HOME")
 _FILE = "message.json"
 _MESSAGE_LIMIT = 1024**3
 _REFS_AT_ONCE = 500
-_TRIES = 3
 _TRANSFER_SECONDS = 1800
 _PUSH = ("push", "--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--refmap=")
@@ -113,15 +111,6 @@ class AttemptRefs:
         with anyio.move_on_after(_TRANSFER_SECONDS):
             return await self.git(*arguments)
         raise WorkflowError(Code.WORKTREE_FAILED, f"`git {arguments[0]}` had not ended after half an hour.")
-
-
-async def with_retries(transfer: Callable[[], Awaitable[None]]) -> None:
-    """Try a push or a fetch a few times, and raise its last error."""
-    for _ in range(_TRIES - 1):
-        with suppress(WorkflowError):
-            return await transfer()
-        await anyio.sleep(1)
-    return await transfer()
 
 
 def git_error_line(error: WorkflowError) -> str:

@@ -28,11 +28,12 @@ from piewfd.model.operation import Operation
 from piewfd.operations.context import OverBudget
 from piewfd.operations.local import LocalContext
 from piewfd.operations.remote import wire
-from piewfd.operations.remote.cluster import AttemptRefs, Cluster, git_error_line, with_retries
+from piewfd.operations.remote.cluster import AttemptRefs, Cluster, git_error_line
 from piewfd.operations.remote.wire import ActivityStatus, ProgressBatch, ProtocolError, Unreachable
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.layout import TRANSCRIPTS
+from piewfd.system.concurrency import with_retries
 from piewfd.system.files import open_private
 from piewfd.system.processes import Output
 from piewfd.system.secrets import redact
@@ -175,8 +176,11 @@ class RemoteMonitor:
             await self._read_batches(keep_trying=False)
         elif activity.heartbeat.saved > self._saved or not (activity.is_active or activity.state == "unclaimed"):
             await self._read_batches()
-        if (output := relay_heartbeat(self._run, self._operation, activity.heartbeat)) and context:
-            context.show_output(output)
+        heartbeat = activity.heartbeat
+        _relay(self._run, self._operation, heartbeat.events, heartbeat.saved)
+        if context and (heartbeat.stdout or heartbeat.stderr):
+            stdout, stderr = heartbeat.stdout.encode(), heartbeat.stderr.encode()
+            context.show_output(Output(bytearray(stdout), bytearray(stderr), tail=stdout or stderr))
 
     async def _read_batches(self, *, keep_trying: bool = True) -> None:
         """Fetch and log the new batches. They are paid for, so by default it waits for an unreachable remote."""
@@ -186,7 +190,7 @@ class RemoteMonitor:
             with anyio.move_on_after(_ABANDON_SECONDS), suppress(WorkflowError):
                 await self._refs.collect(self._dispatch.id)
         batches, last = await self._refs.batches_after(self._dispatch.id, self._last_read)
-        await relay_batches(self._run, self._operation, batches, self._saved)
+        await _relay_batches(self._run, self._operation, batches, self._saved)
         self._saved += sum(len(each.events) for each in batches)
         self._batch, self._last_read = batches[-1] if batches else self._batch, last
 
@@ -270,7 +274,7 @@ def _is_over_limit(context: LocalContext) -> bool:
     return True
 
 
-async def relay_batches(run: RunContext, operation: Operation, batches: Sequence[ProgressBatch], first: int) -> None:
+async def _relay_batches(run: RunContext, operation: Operation, batches: Sequence[ProgressBatch], first: int) -> None:
     """Store the batches' transcripts, events and warnings. `first` is the number of events in earlier batches."""
     transcripts: dict[str, list[wire.TranscriptChunk]] = {}
     for chunk in (chunk for batch in batches for chunk in batch.transcripts):
@@ -285,15 +289,6 @@ async def relay_batches(run: RunContext, operation: Operation, batches: Sequence
             raise ProtocolError("its result comes from no attempt")
         for warning in batch.warnings:
             run.warn(warning)
-
-
-def relay_heartbeat(run: RunContext, operation: Operation, heartbeat: wire.Heartbeat) -> Output | None:
-    """Log a heartbeat's new events, and return the command output that it carries, if any."""
-    _relay(run, operation, heartbeat.events, heartbeat.saved)
-    if heartbeat.stdout or heartbeat.stderr:
-        stdout, stderr = heartbeat.stdout.encode(), heartbeat.stderr.encode()
-        return Output(bytearray(stdout), bytearray(stderr), tail=stdout or stderr)
-    return None
 
 
 def _relay(run: RunContext, operation: Operation, received: Sequence[Relayed], first: int) -> None:

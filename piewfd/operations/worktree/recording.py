@@ -1,7 +1,6 @@
 """Commits a worktree's files, publishes the commit and logs it with its diff, or rolls the worktree back."""
 
 import base64
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +12,7 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationRequested, Rollback, SavedFiles, Worktree
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
+from piewfd.system.concurrency import with_retries
 from piewfd.system.files import MAX_NAMED, name_list, printable
 from piewfd.workspaces import committing
 from piewfd.workspaces.committing import Snapshot, snapshot
@@ -29,7 +29,6 @@ from piewfd.workspaces.workspace import (
     unchecked_submodules_with_files,
 )
 
-_TRIES = 3
 _LAUNCH_FOLDER_SUBJECT = "Bring in the launch folder's changes"
 
 
@@ -128,11 +127,7 @@ class Committer:
         repository, tip = await without_setup(self.workspace.repository), self.worktree.tip
         message = message_for(self.run, author)
         commit = partial(committing.commit, repository, message, tip, is_last=is_last, even_if_empty=even_if_empty)
-        for _ in range(_TRIES - 1):
-            with suppress(WorkflowError):
-                return await commit()
-            await anyio.sleep(0.1)  # another operation may have changed a file while git was reading it
-        return await commit()
+        return await with_retries(commit, 0.1)  # another operation may change a file while git is reading it
 
     async def _publish(self, commit: str, author: OperationRequested | None) -> tuple[str, Blocked | None]:
         """Publish a commit or, if the user's repository cannot have its history, one with only its files."""

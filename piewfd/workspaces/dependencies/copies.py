@@ -18,9 +18,8 @@ from anyio import to_thread
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import printable, real_path, remove_tree
-from piewfd.system.processes import Output, capture
+from piewfd.system.processes import run_command
 
-_OUTPUT_LIMIT = 1024 * 1024
 _HIDDEN = ("scratch", "blank")
 
 _DRAFT = ".piewf-draft"
@@ -122,9 +121,9 @@ class Copier:
 
 
 async def _copy_folder(source: Path, draft: Path, env: Mapping[str, str]) -> None:
-    output = Output()
     command = ["cp", "-a", "--reflink=auto", "-H", "--", str(source), str(draft)]
-    if await capture(command, output, cwd="/", env={**env, "LC_ALL": "C"}, limit=_OUTPUT_LIMIT) != 0:
+    code, output = await run_command(command, cwd="/", env={**env, "LC_ALL": "C"})
+    if code != 0:
         raise OSError(output.text("stderr").partition("\n")[0] or "cp was killed")
 
 

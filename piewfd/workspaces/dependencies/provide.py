@@ -16,7 +16,7 @@ from anyio import to_thread
 
 from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.files import printable, real_path
-from piewfd.system.processes import Output, capture
+from piewfd.system.processes import run_command
 from piewfd.workspaces.dependencies.copies import Copier, building, discard_draft
 from piewfd.workspaces.dependencies.environment import fallback_venv, tool_links
 from piewfd.workspaces.dependencies.inventory import Inventory
@@ -27,7 +27,6 @@ _SCRIPT = Path(__file__).with_name("thin_venv_script.py").read_text(encoding="ut
 # `-c` puts the current folder on the path, where a project's modules could shadow the standard library.
 _RUN_SCRIPT = "import sys; sys.path = [entry for entry in sys.path if entry]; exec(sys.argv.pop(1))"
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
-_OUTPUT_LIMIT = 1024 * 1024
 _TIMEOUT_SECONDS = 60
 
 
@@ -136,10 +135,8 @@ class ThinVenvs:
         cwd = str(self.checkout / self.prefix)  # A version manager chooses the interpreter by the folder.
         if self.bwrap:
             command, env = self.bwrap.wrap(command, cwd, env)
-        output = Output()
         try:
-            with anyio.fail_after(_TIMEOUT_SECONDS):
-                code = await capture(command, output, cwd=cwd, env=env, limit=_OUTPUT_LIMIT)
+            code, output = await run_command(command, cwd=cwd, env=env, seconds=_TIMEOUT_SECONDS)
         except OSError as error:
             raise _BrokenPython(error.strerror or f"it did not finish in {_TIMEOUT_SECONDS} seconds") from None
         if code == os.EX_IOERR:

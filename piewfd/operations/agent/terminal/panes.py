@@ -6,7 +6,6 @@ import shlex
 import sys
 from typing import Literal
 
-import anyio
 import msgspec
 
 from piewf_protocol.base import Json
@@ -16,10 +15,9 @@ from piewf_protocol.settings import Settings
 from piewf_protocol.terminal import Pane
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.system.processes import Output, capture
+from piewfd.system.processes import run_command
 
 _ANSWER_SECONDS = 10
-_ANSWER_BYTES = 1024 * 1024
 _WIDE_COLUMNS = 160
 _PI_VARIABLES = ("PIEWF_PI", "PIEWF_LAUNCHER_PI", "PIEWF_LAUNCHER_NODE", "PI_CODING_AGENT_DIR", "PI_OFFLINE")
 """What a pane needs to find Pi. They go on a command line, which anyone can read, so none may be a secret."""
@@ -119,10 +117,8 @@ def _width_in(answer: Json, pane: str) -> int:
 
 
 async def _call(env: Environment, *command: str) -> bytes:
-    output = Output()
     try:
-        with anyio.fail_after(_ANSWER_SECONDS):
-            status = await capture(command, output, cwd="/", env=env, limit=_ANSWER_BYTES)
+        status, output = await run_command(command, cwd="/", env=env, seconds=_ANSWER_SECONDS)
     except OSError as error:  # This includes TimeoutError.
         raise _no_pane(command[0], error.strerror or "It did not answer") from None
     if status != 0:
