@@ -29,7 +29,7 @@ async def action_target(
 ) -> ActionTarget | None:
     """Return the agent's records and the Pi that runs its actions, or None if the run has no extensions."""
     operation = agent_named(asked.state, name)
-    run = await supervisor.open(operation.reused_from) if operation.reused_from else asked  # The one that paid.
+    run = await supervisor.open(operation.reused_from) if operation.reused_from else asked  # It ran the agent.
     operation = run.state.operations.get(operation.path, operation)
     if not (asked.state.config.extended and operation.agent.attempts and operation.agent.prepared):
         return None

@@ -138,7 +138,7 @@ class Deleter:
         if remaining := [run_id[:8] for run_id in dependents if run_id not in self._deleted]:
             raise WorkflowError(
                 Code.INVALID_STATE,
-                f"The run's results or worktrees are used by {', '.join(remaining)}. Delete that first.",
+                f"The run's results or worktrees are used by {', '.join(remaining)}. Delete each of those first.",
             )
 
     async def _remove(self, run: Summary, git: Git, worktrees: list[str]) -> None:

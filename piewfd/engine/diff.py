@@ -75,7 +75,7 @@ def _spans(worktrees: dict[str, Worktree], history: list[Event], log: list[Event
     for name, worktree in worktrees.items():
         commits = accounts[name].commits_to(worktree.tip)
         if commits is None:
-            message = f"The log of a run that changed {worktree.branch} cannot be read. Restore it, or ask git."
+            message = f"The log of a run that changed {worktree.branch} cannot be read. Restore it, or use `git diff`."
             raise WorkflowError(Code.RUN_DAMAGED, message)
         if point:
             own = [at for at, each in enumerate(commits) if each.path in paths or lies_within(each.path or "", paths)]

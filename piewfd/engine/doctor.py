@@ -280,7 +280,7 @@ def _alias_findings(settings: Settings, available: Collection[str]) -> Iterator[
             continue
         if name.rpartition(":")[0] in available:
             message, hint = f"The alias {alias!r} leads to {name!r}.", f"The levels are {', '.join(models.LEVELS)}."
-            yield Finding("error", "MODEL_INVALID", f"{message} That is no thinking level.", source, hint)
+            yield Finding("error", "MODEL_INVALID", f"{message} Its suffix is not a thinking level.", source, hint)
         else:
             message = f"The alias {alias!r} leads to {name!r}, which is unknown or has no credentials."
             yield Finding("warning", "MODEL_UNAVAILABLE", message, source, "`pi --list-models` shows those that work.")

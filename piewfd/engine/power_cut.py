@@ -44,7 +44,7 @@ def rewind(record: StoredRun) -> tuple[StoredRun, list[Event]]:
     new_events: list[Event] = [events.RunRecovered(power_cut=True)]
     if count := sum(isinstance(event, events.ShellExited) for event in log[kept:]):
         subject = "The last command had" if count == 1 else f"The last {count} commands had"
-        message = f"{subject} ended too shortly before the machine stopped to reach the disk, and will run again."
+        message = f"{subject} ended just before the machine stopped, with files not yet on disk, and will run again."
         new_events.append(events.RunWarned(message=message))
     return record, new_events
 

@@ -169,7 +169,7 @@ async def retry_on_loss(run: Callable[[], Awaitable[Result]], operations: Sized)
         except ProgramLost:
             losses = losses + 1 if len(operations) == progress else 1
             progress = len(operations)
-    message = f"The process that runs the script died {losses} times at the same point. Is memory short?"
+    message = f"The process that runs the script died {losses} times at the same point. Check free memory."
     raise WorkflowError(Code.WORKER_UNRESPONSIVE, message)
 
 

@@ -155,7 +155,7 @@ class Supervisor:
     async def create(self, draft: NewRun) -> StoredRun:
         """Store a drafted run and start it. Return once it is on disk."""
         created, catalog = draft.created, draft.context.catalog
-        await self.services.governor_io.reload()  # an edit just before a launch is meant for it
+        await self.services.governor_io.reload()  # An edit made just before the launch must apply to it.
         if problem := self.services.governor_io.problem:
             draft.context.warn(problem)
         if (created.config.choices.on or draft.context.names_queues) and not created.dry_run:
@@ -180,7 +180,7 @@ class Supervisor:
             self.live[run_id].begin(first_events, catalog)
             return await record.journal.require_durable()
         await self.wait_until_inactive(record)
-        if record.state.state in ENDED:  # it was in its last step
+        if record.state.state in ENDED:  # It ended while we waited.
             await self._environments.delete(run_id)
         else:
             await self._environments.save(run_id, catalog.env)  # becoming inactive may have removed it
@@ -194,7 +194,7 @@ class Supervisor:
             run = self.live[record.state.run_id]
             try:
                 await self.append_events(record, events.RunStopping())
-            finally:  # a full disk is no reason to keep spending
+            finally:  # Stop spending even if the disk is full.
                 run.stop()
         await self.wait_until_inactive(record)
         if record.state.state not in ENDED:
@@ -243,7 +243,7 @@ class Supervisor:
         env = await self._environments.load(state.run_id)
         if env is None and not state.stopping:
             await end_unfinished_processes(state)
-            if state.conclusion:  # a retro is no reason to hold back a result
+            if state.conclusion:  # Skip the retro, so that the result is not held back.
                 last = [*await end_leftovers(state), *final_events(state.conclusion, state)]
                 return await self.append_events(record, *first_events, *last)
             reason = "its launcher's environment is gone, as after a reboot"

@@ -45,7 +45,7 @@ class ToolHooks(Protocol):
 
 
 class OperationContext(ABC):
-    """One operation's view of its run. The defaults are those of an operation with no other around it."""
+    """One operation's view of its run. The defaults suit an operation that has no parent, child or worktree."""
 
     operation: Operation
     run_id: str
@@ -114,7 +114,7 @@ class OperationContext(ABC):
 
     @abstractmethod
     async def flush(self) -> None:
-        """Wait until the logged events are stored. Call it before any effect that must not be repeated unawares."""
+        """Wait until the logged events are stored. Call it before any effect that a recovery has to know about."""
 
     @abstractmethod
     def pack(self, value: object, *, repeats: bool = False) -> Payload:

@@ -35,7 +35,7 @@ from piewfd.system.secrets import redact_failure
 
 _FULL_DISK_RETRY_SECONDS = 2
 _SYNC_INTERVAL_SECONDS = 1
-_DRY_RUN_OPERATIONS = 100_000  # neither a budget nor a changing answer would end a loop
+_DRY_RUN_OPERATIONS = 100_000  # A dry run spends nothing and its answers never change, so a loop may not end.
 _START_FAILURES = (Code.SHELL_FAILED, Code.CONFIG_ERROR)
 
 Work = Callable[[], Awaitable[Json]]
@@ -107,7 +107,7 @@ async def with_slot(
         except (WorkflowError, OSError) as error:
             if not _is_full_disk(error):
                 raise
-            context.warn("The disk has been full. Operations that need space wait for it.")
+            context.warn("The disk ran out of space. Operations that need space wait for it.")
             await anyio.sleep(_FULL_DISK_RETRY_SECONDS)
 
 

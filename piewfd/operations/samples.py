@@ -46,7 +46,7 @@ class _DeadEnd(Exception):
 
 def sample(schema: Schema) -> Json:
     """Return a value that fits the schema, and always the same one. It can be slow, so call it in a thread."""
-    fault: str | None = "it leads nowhere"
+    fault: str | None = "no value could be generated"
     for attempt in range(_TRIES):
         with suppress(_DeadEnd, LookupError, ValueError, OverflowError, re.error):
             value = _Generator(schema, attempt).generate(schema, "answer", 0, 0)

@@ -22,7 +22,7 @@ _MESSAGE_LENGTH = 16 * 1024
 def tool_named(identifier: str, tools: SessionTools | None) -> str:
     """Return the name of the tool that a script's identifier means. Scripts spell names as Pi's codemode does."""
     if tools is None:
-        message = f"tools.{identifier} needs a Pi to call it in. Launch this workflow with Pi's `workflow` tool."
+        message = f"tools.{identifier} needs a Pi session. Launch this workflow with Pi's `workflow` tool."
         raise WorkflowError(Code.UNKNOWN_TOOL, message)
     identifiers = {name: _NOT_IN_IDENTIFIERS.sub("_", name) for name in tools.callable}
     names = [name for name in identifiers if identifiers[name] == identifier]
@@ -53,7 +53,7 @@ class ToolHandler(Handler[ToolRequest, LocalContext]):
         return ToolRequest(subject, options["args"])
 
     async def start(self) -> None:
-        self._call()  # so that a mistake waits in no queue
+        self._call()  # A bad call fails now, before it waits for a slot.
 
     async def run(self) -> Json:
         call, name = self._call(), f"tools.{self.request.identifier}"

@@ -117,7 +117,7 @@ class SandboxPolicy:
         try:
             return await anyio.to_thread.run_sync(build)
         except OSError as error:
-            message = f"The sandbox cannot be made: {error.filename}: {error.strerror}. Mend that, and retry the run."
+            message = f"Cannot create the sandbox: {error.filename}: {error.strerror}. Fix that, and retry the run."
             raise WorkflowError(Code.SANDBOX_UNAVAILABLE, message) from None
 
     def _base(self) -> BwrapConfig:

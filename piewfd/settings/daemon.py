@@ -56,9 +56,7 @@ def load(path: Path) -> DaemonSettings:
     """Read and validate the file, or return the defaults if it does not exist. This blocks."""
 
     def reject(fault: object) -> NoReturn:
-        message = (
-            f"{path}: {fault}. None of it counts until you fix it: the last good values apply, or else the defaults."
-        )
+        message = f"{path}: {fault}. Until you fix the file, the last good values apply, or else the defaults."
         raise WorkflowError(Code.INVALID_SETTINGS, message) from None
 
     try:

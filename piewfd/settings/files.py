@@ -133,7 +133,7 @@ def _unknown_key_message(key: str, schema: type[_ProjectFile]) -> str:
     if key in _GlobalFile.__struct_encode_fields__:
         return f"{key!r} belongs in the global settings file, not a project's"
     if key == "disabledAgentResources":
-        return f"{key!r} has given way to selectors: write \"!name\" in 'tools', 'skills' or 'extensions'"
+        return f"{key!r} has been replaced by selectors: write \"!name\" in 'tools', 'skills' or 'extensions'"
     near = get_close_matches(key, known, n=1)
     return f"unknown key {key!r} (" + (f"did you mean {near[0]!r}?)" if near else f"the keys are {', '.join(known)})")
 

@@ -61,7 +61,7 @@ def validate_aliases(aliases: Mapping[str, str]) -> str | None:
             return f"the alias name {alias!r} must be a letter followed by letters, digits, `_` or `-`"
         target = follow_aliases(alias, aliases).name
         if target in aliases:
-            return f"the alias {alias!r} leads round in a circle through {target!r}"
+            return f"the alias {alias!r} forms a cycle through {target!r}"
         if not re.fullmatch(r"[^/\s]+/\S+", target):
             return f"the alias {alias!r} leads to {target!r}, which is neither an alias nor provider/model:thinking"
     return None
@@ -81,7 +81,7 @@ def resolve(
     aliases = {**(dynamic or {}), **settings.model_aliases}
     name, thinking = follow_aliases(wanted, aliases)
     if name in aliases:
-        raise WorkflowError(Code.UNKNOWN_MODEL, f"The alias {wanted!r} leads round in a circle through {name!r}.")
+        raise WorkflowError(Code.UNKNOWN_MODEL, f"The alias {wanted!r} forms a cycle through {name!r}.")
     if reference and "/" in reference and thinking is None and (name in available or ":" not in name):
         raise WorkflowError(
             Code.INVALID_METADATA,

@@ -50,5 +50,5 @@ def read(directory: Path, payload: Payload) -> bytes:
     except OSError as error:
         raise WorkflowError(Code.RUN_DAMAGED, f"{path}: {error.strerror}. Restore it from a backup.") from None
     if hashlib.sha256(json).hexdigest() != payload.blob:
-        raise WorkflowError(Code.RUN_DAMAGED, f"{path} is not what was stored. Restore it from a backup.")
+        raise WorkflowError(Code.RUN_DAMAGED, f"{path} does not match its hash. Restore it from a backup.")
     return json

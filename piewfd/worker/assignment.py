@@ -35,7 +35,7 @@ from piewfd.worker.context import RemoteContext, operation_of
 
 _HEARTBEAT_BYTES = 64 * 1024
 _SAVE_SECONDS = 1.0
-_SAVE_SHARE = 0.2  # of the time, in a repository where a save is slow
+_SAVE_SHARE = 0.2  # Where a save is slow, saving takes at most this share of the time.
 _WIND_DOWN_SECONDS = 30
 _OUTPUT_BYTES = 4096
 _MACHINE_FAULTS = (Code.UNKNOWN_MODEL, Code.UNKNOWN_TOOL, Code.PI_UNAVAILABLE, Code.INVALID_SETTINGS, Code.CONFIG_ERROR)
@@ -167,7 +167,7 @@ class Assignment:
             self.result = self._naming_worker(error.failure)
         except Exception:
             self._log.exception("an operation hit a fault in the worker")
-            fault = Failure(Code.INTERNAL_ERROR, "piewfd has a fault. The worker's log has more.")
+            fault = Failure(Code.INTERNAL_ERROR, "piewfd hit an internal error. See the worker's log.")
             self.result = self._naming_worker(fault)
         finally:
             self.done.set()
@@ -246,7 +246,7 @@ class Assignment:
         except WorkflowError as error:
             message = (
                 "The last edits are lost, since git cannot commit the checkout. "
-                f"See that the work leaves its folder in place, and retry the run.\n{git_error_line(error)}"
+                f"Make sure that the operation does not remove its folder, and retry the run.\n{git_error_line(error)}"
             )
             cause = Failure(error.code, message) if error.code == Code.WORKTREE_FAILED else error.failure
             outbox.outcome = events.OperationFailed(path=operation.path, error=self._naming_worker(cause))

@@ -1,4 +1,4 @@
-"""A remote worker's life: it takes activities from Temporal until it is signalled, and returns the unfinished ones."""
+"""Runs a remote worker, which takes activities from Temporal until a signal, and hands back the unfinished ones."""
 
 import asyncio
 import logging

@@ -33,7 +33,7 @@ async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) 
             if count := len(set(listed.split()) - snapshots):
                 name = ref.removeprefix("refs/heads/") + ("" if each is origin else f" in {each.root}")
                 if ref.startswith(backup_refs(run_id)):
-                    found.append(f"{name} has what a retry rolled back, or a power cut left")
+                    found.append(f"{name} holds files that were backed up at a rollback or a power cut")
                 else:
                     found.append(f"{name} has {count} commit{'s' if count > 1 else ''} that no other branch has")
     return found

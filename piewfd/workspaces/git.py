@@ -91,7 +91,7 @@ class Git:
                 raise WorkflowError(Code.STORAGE_FAILED, f"git has no space left in {self.cwd}")
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
-                f"`git {arguments[0]}` failed in {self.cwd}. Mend that, and retry the run.\n{cause}",
+                f"`git {arguments[0]}` failed in {self.cwd}. Fix the cause below, and retry the run.\n{cause}",
             )
         return output.stdout
 

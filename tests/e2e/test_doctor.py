@@ -90,7 +90,7 @@ def test_each_fault_in_a_project_names_its_file_and_hides_no_other(world):
     assert "✗ EXTENSION_LOAD  ~/.pi/agent/extensions/bad.ts" in shown and "\x1b" not in shown
 
     world.settings({"modelAliases": {"odd": "scripted/echo:hihg"}})
-    assert "no thinking level" in found(examine(world))["MODEL_INVALID"]["message"]
+    assert "not a thinking level" in found(examine(world))["MODEL_INVALID"]["message"]
 
 
 def test_extensions_judge_the_settings_and_resolve_their_aliases_as_at_a_launch(world):

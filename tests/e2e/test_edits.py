@@ -107,7 +107,7 @@ def test_a_recovered_run_keeps_what_was_prepared_and_reads_the_rest_anew(world, 
 
     assert world.wait(run).state == "completed"
     assert "First role." in systems(world)["begun"] and "Second role." in systems(world)["later"]
-    assert world.status(run).warnings == [f"{gone} is gone from Pi, so agents that began with it go on without."]
+    assert world.status(run).warnings == [f"{gone} is gone from Pi, so agents that began with it continue without it."]
 
 
 def test_an_extension_that_a_recovered_run_finds_counts_whole(world, gate):

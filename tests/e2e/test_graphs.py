@@ -96,7 +96,7 @@ def test_timeouts_managers_and_the_watchdog_end_what_hangs(world):
         assert stages(world, run)[-2] == ("boss", status)
 
     gate, graph = hanging("stalled")
-    assert "no sign of life for 1 s" in world.failure(dot(graph + 'stall_timeout="1s"')).message
+    assert "no activity for 1 s" in world.failure(dot(graph + 'stall_timeout="1s"')).message
     assert not any(map(alive, gate.arrivals))
 
 

@@ -112,7 +112,7 @@ def test_agents_work_out_of_sight_where_there_can_be_no_pane(world):
     world.env |= {"TMUX": f"{world.root}/closed.sock,1,0", "TMUX_PANE": "%0"}
     run = world.launch("return agent('Orphan.')")
     assert world.result(run) == "echo:Orphan."
-    assert "Agents work out of sight. `tmux` opened no pane. It said: " in world.status(run).warnings[0]
+    assert "Agents run in the background instead. `tmux` opened no pane. It said: " in world.status(run).warnings[0]
 
 
 def test_the_navigator_takes_an_agent_over_in_a_new_pane(world, gate):

@@ -48,7 +48,7 @@ def test_a_bad_alias_refuses_even_a_launch_that_does_not_use_it(world):
         ("() => { throw new Error('no network'); }", "CONFIG_ERROR", "no network"),
         ("async () => 7", "CONFIG_ERROR", "must return a model"),
         ("() => 'nobody/nothing:low'", "UNKNOWN_MODEL", "is not available"),
-        ("() => 'mine:low'", "UNKNOWN_MODEL", "in a circle"),
+        ("() => 'mine:low'", "UNKNOWN_MODEL", "forms a cycle"),
     ]:
         file = register(world, "alias.ts", f"modelAliases: {{ mine: {{ resolve: {resolver} }} }}")
         failure = refusal(world.launch, "return agent('hi');")
@@ -163,7 +163,7 @@ def test_no_hook_role_or_call_widens_what_the_launching_session_may_do(world, ho
     run = world.ended("return agent('hi', args);", args={"set": greedy, "excludeTools": ["edit"]}, context=context)
 
     assert tools_of(world.model.requests[-1]) == ["read"] and not mark.exists()
-    assert sum("The launching Pi has none to give" in warning for warning in world.status(run).warnings) == 3
+    assert sum("The launching Pi does not have it" in warning for warning in world.status(run).warnings) == 3
     assert tools_of(request_of(world, {"role": "oracle"}, context=context)) == ["ls", "read"]
     [call] = failures(world, {"role": "oracle", "tools": ["bash"]}, context=context)
     assert call.startswith("UNKNOWN_TOOL")

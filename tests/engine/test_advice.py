@@ -60,7 +60,7 @@ def test_a_project_folder_that_vanishes_is_named_as_the_cause(engine, gate):
     for run in runs:
         message = engine.wait(run).error.message
         assert message.startswith(f"The project folder is gone ({engine.project}") and "Put it back" in message
-        assert not any("Mend that" in warning for warning in engine.status(run).warnings)
+        assert not any("Fix the cause" in warning for warning in engine.status(run).warnings)
 
     shutil.move(engine.root / "elsewhere", engine.project)
     assert [engine.obey(engine.wait(run).advice[0].command) for run in runs] == ['"done"'] * 2

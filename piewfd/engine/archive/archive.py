@@ -26,7 +26,7 @@ from piewfd.views.notices import delivery
 from piewfd.views.status.run import summary
 
 _RECENT_RUNS = 1000
-_WRITEBACK_MS = 60_000  # Linux writes a file out after half of this
+_WRITEBACK_MS = 60_000  # Linux writes dirty files to disk within about 30 seconds.
 
 log = structlog.get_logger()
 

@@ -252,7 +252,7 @@ class GovernedAccess:
         self._context.emit(
             events.AgentFailedOver(path=path, previous=previous, model=model, thinking=thinking, reason=reason)
         )
-        self._context.warn(f"An agent went on with {model}, since {previous} was not to be had.")
+        self._context.warn(f"An agent switched to {model}, because {previous} was unavailable.")
 
     def _probe_or_give_up(self) -> None:
         """Fail the agent, unless the block predates its run: the plan may have been upgraded, so try once more."""
@@ -262,7 +262,7 @@ class GovernedAccess:
             return self._governor.unblock(account)
         raise WorkflowError(
             Code.PROVIDER_UNAVAILABLE,
-            f"{account.provider} is not to be tried again until {local_time(circuit.until)} ({circuit.detail}). "
+            f"{account.provider} is unavailable until {local_time(circuit.until)} ({circuit.detail}). "
             f"That is past `max_wait_seconds` in daemon.toml, which is {limit:g}. "
             "Retry the run then, or give the agent `fallbacks`.",
         )

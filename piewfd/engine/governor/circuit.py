@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from piewf_protocol.agents import Refused
 from piewf_protocol.governor import RefusalCause, Trouble
 
-_QUOTA_MS = 5 * 60_000  # a provider that asks for so long is no longer smoothing a burst
+_QUOTA_MS = 5 * 60_000  # A wait this long means that a quota is spent, not that requests came too fast.
 _LONGEST_MS = 400 * 86_400_000
 _MINUTE = 60_000
 _PAUSES: dict[Trouble, tuple[int, int]] = {

@@ -1,4 +1,4 @@
-"""All of the governor's I/O."""
+"""Does the governor's I/O: it reads the settings, saves the circuits and runs the timers."""
 
 from functools import partial
 from pathlib import Path
@@ -102,7 +102,7 @@ class GovernorIO:
         while True:
             revision = governor.revision
             await self._save()
-            unblock_at = governor.next_unblock_at()  # first, or one could pass between the two and be missed by both
+            unblock_at = governor.next_unblock_at()  # Read first, or a block that ends in between is missed.
             governor.publish(revision)
             changed = partial(governor.changes.wait_for, lambda: governor.revision > governor.published)
             await (race(changed, partial(sleep_until, unblock_at)) if unblock_at else changed())

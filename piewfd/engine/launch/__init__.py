@@ -1,1 +1,1 @@
-"""All that comes before a run exists: who asks, what for, and whether it can work."""
+"""Validates a request to launch a workflow, and drafts the new run's first event."""

@@ -217,4 +217,4 @@ async def require_trust(config: RunConfig, catalog: Catalog) -> None:
     """Interrupt a run whose project is no longer trusted."""
     with suppress(WorkflowError):  # The first operation that needs the harness reports its failure.
         if (found := await rediscover(config, catalog)) and not found.trusted:
-            raise Interrupted("its project is not trusted any more, unless you resume it with `--approve`")
+            raise Interrupted("its project is not trusted any more, and resuming with `--approve` trusts it")

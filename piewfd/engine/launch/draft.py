@@ -129,7 +129,7 @@ async def with_program(created: RunCreated, spec: ProgramSpec, context: LaunchCo
 
 
 def _sandbox_for(submission: Submission, provider: str | None, network: bool) -> Sandbox:
-    """Return the sandbox that the launch, or else the program, asks for. One that cannot be had is refused."""
+    """Return the sandbox that the launch, or else the program, asks for. An unsupported one is refused."""
     network = network if submission.network is None else submission.network
     provider = submission.sandbox or provider or "local"
     if provider == "local" and network:

@@ -147,7 +147,7 @@ class _ParentSession:
         if occurrence and occurrence <= child.agent.steering.count(message):
             return
         if child.path not in self._state.unsettled:
-            raise WorkflowError(Code.AGENT_FAILED, f"The child is {child.state}, so it will read nothing more.")
+            raise WorkflowError(Code.AGENT_FAILED, f"The child is {child.state}, so it can no longer be steered.")
         self._journal.append(events.AgentSteered(path=child.path, text=message))
 
     async def _await(self, request: agents.AwaitChild, child: Operation) -> None:

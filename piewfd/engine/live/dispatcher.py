@@ -49,7 +49,7 @@ class Dispatcher:
         self.earlier_runs, self.lineage = earlier_runs, lineage
         self.onward = Relocation.onward(run.state.created.borrowed)
         self.wakeup = Condition()
-        """Notified when the run's own program may be able to go on, or may never be."""
+        """Notified when the run's own program may be able to go on, or the budget may have stopped it."""
         self._execute, self._remote, self._worktrees = execute, remote, worktrees
         self._back = Relocation.back(run.state.created.borrowed)
         self._started: dict[str, anyio.TaskHandle[None]] = {}
@@ -79,7 +79,7 @@ class Dispatcher:
     async def _prepare_for(self, work: Work) -> None:
         """Roll back the worktrees that the work can see, and copy in the conversations that it continues.
 
-        Rollbacks wait until now, so that an edit with a slip in it destroys nothing.
+        Rollbacks wait until now, so that an edited script that fails at once destroys nothing.
         """
         places = {operation.worktree for _, operation in work if not operation.is_internal}
         if due := [name for name in self.state.rollbacks if places & {name, None}]:

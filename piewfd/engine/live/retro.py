@@ -73,7 +73,7 @@ async def run_retro(run: RunContext, execute: Execute, wakeup: Condition) -> Non
     if agent.outcome is None:
         journal.append(OperationFailed(path=agent.path, error=_NO_BUDGET))
     if agent.error:
-        run.warn(f"The retro has its figures, but no narrative. {agent.error}")
+        run.warn(f"The retro has only statistics, because its agent failed. {agent.error}")
 
 
 def _record(**properties: Json) -> dict[str, Json]:

@@ -122,7 +122,7 @@ class Run:
                     last = await self._work()
             if self._state.stopping or any(isinstance(event, events.RunFailed) for event in last):
                 await self._cancel_remote_work()
-            if self._state.conclusion:  # only its retro can have failed, or been stopped
+            if self._state.conclusion:  # The program has ended, so a failure or a stop affects only the retro.
                 last = final_events(self._state.conclusion, self._state, now())
             elif self._state.stopping and not any(isinstance(event, events.RunCompleted) for event in last):
                 last = [events.RunMoved(state="stopped")]

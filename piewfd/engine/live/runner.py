@@ -115,7 +115,7 @@ async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], limit: S
         if silent_checks == _STALL_CHECKS:
             stalled = min(busy, key=lambda each: each.request.seq)
             message = (
-                f"`{stalled.request.title}` has given no sign of life for {limit.ms / 1000:g} s, {limit.setting}. "
+                f"`{stalled.request.title}` has shown no activity for {limit.ms / 1000:g} s, {limit.setting}. "
                 "A retry goes on from there."
             )
             return Threw(Failure(limit.code, message), stalled.path)

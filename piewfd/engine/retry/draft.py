@@ -1,4 +1,4 @@
-"""Builds the first event of a retry or a fork. Nothing is stored here, so a plan is free.
+"""Builds the first event of a retry or a fork. Nothing is stored here, so planning has no effects.
 
 A fork is a retry of a run's log up to some point, with worktrees of its own. A family is a run and all its retries, of
 which only one is live at a time. A fork starts a family of its own.
@@ -102,7 +102,7 @@ async def _revise(
             context.warn(ignored_edit_warning(created.source_path, request.method))
     else:
         args, script, path = msgspec.json.decode(spec.args), request.script, request.script_path
-        if created.dialect == "claude":  # though the edited copy lies elsewhere
+        if created.dialect == "claude":  # It keeps that dialect even if the edited copy is outside `.claude`.
             choices = replace(choices, dialect="claude")
         edit = Submission(script, path, caller.cwd, there, choices, args, created.goal, created.dry_run, earlier=spec)
         validated = await _validated(edit, supervisor)
@@ -139,7 +139,7 @@ async def _best_inheritance(retry_draft: RetryDraft, bases: list[StoredRun], sup
     """
     is_edit = {base: retry_draft.spec != await supervisor.languages.spec_of(base) for base in bases}
     plans, refusals = [], []
-    for base in sorted(is_edit, key=is_edit.__getitem__):  # of two that are worth the same, the first is taken
+    for base in sorted(is_edit, key=is_edit.__getitem__):  # On a tie, the unedited base wins.
         try:
             plans.append(await inherit(retry_draft, base, supervisor))
         except WorkflowError as refusal:  # `rerun` may name what only one of them has

@@ -125,7 +125,7 @@ _REASONS: dict[Cause, str] = {
     "nulled": "a failure inside it became null",
     "revised": "its script has been edited",
     "cut": "it had not ended where the run was forked",
-    "fixture": "every run sets up and cleans up for itself",
+    "fixture": "set-up and clean-up are never reused",
 }
 
 

@@ -86,7 +86,7 @@ def check_tools(
             raise WorkflowError(Code.UNKNOWN_TOOL, f"{owner} has no tool {name!r} for this agent. {hint}")
     for name in prepared:
         if _is_name(name) and name not in (*names, RESULT_TOOL, *settings):
-            yield f"A role or a preparation hook asks for the tool {name!r}. {owner} has none to give."
+            yield f"A role or a preparation hook asks for the tool {name!r}. {owner} does not have it."
     for name in options.exclude_tools:
         if name not in (*names, *CHILD_TOOLS):
             yield f"`excludeTools` names {name!r}, which is not one of Pi's tools."

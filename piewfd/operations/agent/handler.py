@@ -266,7 +266,7 @@ class _Attempt:
             await save_progress(context)
         await context.flush()
         for lost in await resolver.missing_extensions(resources):  # This can only happen after a recovery.
-            resolver.warn(f"{lost} is gone from Pi, so agents that began with it go on without.")
+            resolver.warn(f"{lost} is gone from Pi, so agents that began with it continue without it.")
         return (await resolver.session_request(resources))(
             cwd=context.cwd,
             env=environment(context),

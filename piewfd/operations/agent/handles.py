@@ -17,7 +17,7 @@ async def inherit_config(context: OperationContext) -> None:
     if before and not before.remote and (prepared := before.agent.prepared):
         resources = await context.read(prepared.resources, AgentResources)
         if lost := await context.resolver.missing_resources(resources):
-            raise _cannot_continue(context, f"began with {', '.join(lost)}, which it cannot have now")
+            raise _cannot_continue(context, f"began with {', '.join(lost)}, which is no longer available")
         context.emit(msgspec.structs.replace(prepared, path=context.path))
 
 
@@ -57,5 +57,5 @@ def _cannot_continue(context: OperationContext, reason: str) -> WorkflowError:
     assert context.operation.request.turn
     name = context.operation.request.turn.handle
     return WorkflowError(
-        Code.RESUME_INCOMPATIBLE, f"The handle {name!r} {reason}. To begin it anew, retry with --rerun and its name."
+        Code.RESUME_INCOMPATIBLE, f"The handle {name!r} {reason}. To start it again, retry with --rerun and its name."
     )

@@ -36,7 +36,7 @@ _REFS_AT_ONCE = 500
 _TRANSFER_SECONDS = 1800
 _PUSH = ("push", "--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--refmap=")
-_LOGIN = re.compile(r"(tps?://)[^/\s]*@", re.IGNORECASE)  # HTTP's and FTP's. SSH needs its user, who is no secret
+_LOGIN = re.compile(r"(tps?://)[^/\s]*@", re.IGNORECASE)  # Only HTTP and FTP: an SSH user name is not a secret.
 
 
 @dataclass(frozen=True)

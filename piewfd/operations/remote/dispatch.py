@@ -50,7 +50,7 @@ class RemoteDispatcher:
         """Have a worker carry out the operation, and return its value."""
         operation = context.operation
         sent = {name: value for name, value in options.items() if name != "on"}
-        env = sent.pop("env", {}) if operation.request.kind == "shell" else {}  # it may be secret, so not through git
+        env = sent.pop("env", {}) if operation.request.kind == "shell" else {}  # Secrets must not be pushed to git.
         while True:
             if is_new := not operation.is_remote:
                 await self._dispatch(queue, subject, sent, context)

@@ -93,7 +93,7 @@ class RemoteMonitor:
         return None
 
     async def abandon(self) -> None:
-        """Cancel the attempt, and keep what it has paid for, for a retry. It ends even if nobody answers."""
+        """Cancel the attempt, and keep what it has paid for, for a retry. It returns even if Temporal is down."""
         journal, path, activity = self._run.journal, self._operation.path, None
         with anyio.move_on_after(_ABANDON_SECONDS, shield=True), suppress(Unreachable, ProtocolError, WorkflowError):
             await (await self._temporal()).cancel(self._dispatch.id)
@@ -223,7 +223,7 @@ class RemoteMonitor:
 
     def _describe_fault(self, fault: ProtocolError) -> str:
         return (
-            f"What a worker on {self._dispatch.queue} sent of `{self._operation.request.title}` cannot be used: "
+            f"A worker on {self._dispatch.queue} sent data for `{self._operation.request.title}` that cannot be used: "
             f"{fault}. Install the same version of piewfd on every machine, and retry the run."
         )
 

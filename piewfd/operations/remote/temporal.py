@@ -53,7 +53,7 @@ class Temporal:
                     msgspec.json.encode(activity_input),
                     id=id,
                     task_queue=queue,
-                    # Both, or finished work would run again.
+                    # Without both policies, finished work would run again.
                     id_conflict_policy=ActivityIDConflictPolicy.USE_EXISTING,
                     id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
                     retry_policy=RetryPolicy(maximum_attempts=1),
@@ -113,5 +113,5 @@ class Temporal:
                     self._client = self._client or await connect(self._address, self._env)
                 yield self._client
         except (TimeoutError, RPCError) as error:
-            self._client = None  # so that mended settings are read
+            self._client = None  # so that the next connection reads the settings again
             raise Unreachable(str(error) or "it does not answer") from None

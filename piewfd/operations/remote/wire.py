@@ -14,7 +14,7 @@ from piewfd.model.progress import Attempt
 ACTIVITY = "piewf.operation.2"
 ENV_LIMIT = 1024 * 1024  # Temporal refuses an input of twice that
 
-_Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # git would take other text for an option
+_Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]  # Git could read any other text as an option.
 _Branch = Annotated[str, Meta(pattern=r"^[^\x00-\x20]+\Z")]
 _RelativePath = Annotated[str, Meta(pattern=r"(?s)^(?!/|(.*/)?\.\.(/|\Z))[^\x00]+\Z")]  # it cannot leave the worktree
 _Count = Annotated[int, Meta(ge=0, le=1024**3)]

@@ -40,7 +40,7 @@ class ShellHandler(Handler[ShellRequest, OperationContext]):
 
     @classmethod
     def parse(cls, subject: str, options: dict[str, Json]) -> ShellRequest:
-        read_options("shell", options, ShellOptions)  # which refuses those that could leave the sandbox
+        read_options("shell", options, ShellOptions)  # This refuses the options that leave the sandbox.
         return ShellRequest(subject, command_options(options))
 
     def check_remote(self) -> None:
@@ -100,7 +100,7 @@ async def run_logged(context: OperationContext, command: str, options: CommandOp
         result = await _run(context, command, options, output)
     finally:
         context.show_output(None)
-    is_logged_next = operation.request.kind == "shell" and not operation.worktree  # as the operation's outcome
+    is_logged_next = operation.request.kind == "shell" and not operation.worktree  # The result is then the outcome.
     kept = None if is_logged_next else context.pack(result)
     context.emit(ShellExited(path=context.path, exit_code=result["exitCode"], result=kept, last_line=output.last_line))
     return result

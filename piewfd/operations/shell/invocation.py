@@ -82,7 +82,7 @@ def environment(
 ) -> dict[str, str]:
     """Return the variables of a command, or of all an agent's commands.
 
-    It gets the named `credentials` even if the run withholds such. One that `leaves_sandbox` does not get the
+    It gets the named `credentials` even if the run withholds them. One that `leaves_sandbox` does not get the
     worktree's PATH, since confined commands can write programs there.
     """
     settings = context.sandbox.settings
@@ -134,7 +134,7 @@ def unattended(inherited: Mapping[str, str], own: Mapping[str, str]) -> dict[str
 _VARIABLE = re.compile(r"\{\{ env\.(\w+) \}\}")
 _PREFIX = "PIEWF_ENV_"
 
-# As much of bash as it takes to tell where it expands nothing.
+# These match just enough of bash's syntax to find the spans in which it expands nothing.
 _IN_QUOTES = re.compile(r'\\.|\$\(|"', re.DOTALL)
 _IN_CODE = re.compile(
     r"""\\. | [()"\n] | <<< | (?<![^\s;&|(])\#[^\n]*

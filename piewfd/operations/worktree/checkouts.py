@@ -101,7 +101,7 @@ class Checkouts:
             return is_new
 
     async def restore_all(self) -> None:
-        """Make the worktrees that are planned or gone, since a script may use their paths without opening them."""
+        """Create the worktrees that are planned or missing, since a script may use their paths without opening them."""
         worktrees = list(self._state.worktrees.values())
         due = await anyio.to_thread.run_sync(
             lambda: [each for each in worktrees if not each.checked_out or health_of(each.root) != "sound"]
@@ -123,7 +123,7 @@ class Checkouts:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise WorkflowError(Code.STORAGE_FAILED, f"There is no space left for {root}.") from None
-            message = f"The worktree {root} cannot be used: {error}. Mend that, and retry the run."
+            message = f"The worktree {root} cannot be used: {error}. Fix the cause, and retry the run."
             raise WorkflowError(Code.WORKTREE_FAILED, message) from None
 
     async def _workspace(self, worktree: Worktree) -> Workspace:
@@ -136,7 +136,7 @@ class Checkouts:
         return Workspace(worktree, origin, repository_of(worktree, origin, confined), run.warn)
 
     async def _check_out(self, worktree: Worktree) -> None:
-        """Make the folder from nothing. Whatever a crash has left there was never logged, so nothing has run in it."""
+        """Create the folder afresh. Whatever a crash has left there was never logged, so nothing has run in it."""
         await self._run.journal.durable()
         with self._run.grace.shield():  # a new branch must reach the log, or nothing would ever delete it
             workspace = await self._workspace(worktree)
@@ -279,7 +279,7 @@ def _setup_options(context: OperationContext) -> CommandOptions:
 
 
 async def _repeat(context: OperationContext, worktree: Worktree, command: str, options: CommandOptions) -> None:
-    """Run a set-up command again. A failure only warns, since a command may object to finding its earlier work."""
+    """Run a set-up command again. A failure only warns, since a command may fail when it finds its earlier output."""
     try:
         result = await run_unlogged(context, command, options)
         if result["exitCode"] == 0:

@@ -26,7 +26,7 @@ from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import snapshots_folder
 
 _CHANGES_BRANCH = re.compile(r"built-in: git (checkout|switch|symbolic-ref|rebase|bisect|branch(?= -[mM]| --move))(.*)")
-_SNAPSHOT_SHARE = 0.05  # the most of the time that snapshots take, between quick commands
+_SNAPSHOT_SHARE = 0.05  # Between quick commands, snapshots take at most this share of the time.
 
 
 class LaunchFolder:

@@ -50,7 +50,7 @@ def test_an_untrusted_projects_file_is_not_even_read(load):
         ({"disabledAgentResources": {}}, "INVALID_SETTINGS", "selectors"),
         ({"modelAliases": []}, "CONFIG_ERROR", "modelAliases"),
         ({"modelAliases": {"9": "p/m:low"}}, "CONFIG_ERROR", "alias name"),
-        ({"modelAliases": {"a": "b", "b": "a:low"}}, "CONFIG_ERROR", "circle"),
+        ({"modelAliases": {"a": "b", "b": "a:low"}}, "CONFIG_ERROR", "forms a cycle"),
         ({"modelAliases": {"a": "missing"}}, "CONFIG_ERROR", "neither an alias"),
     ],
 )

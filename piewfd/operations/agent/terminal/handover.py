@@ -61,10 +61,10 @@ class Handover:
             context.harness.require("attach")
             await panes.open_in_background(context.env, context.run_id, context.launch_folder, context.operation)
         except WorkflowError as error:
-            context.warn(f"Agents work out of sight. {error.failure.message}")
+            context.warn(f"Agents run in the background instead. {error.failure.message}")
             return False
         if not (arrived := await context.attach_requests.wait_for(context.path, _PANE_SECONDS)):
-            context.warn(f"An agent's pane did not start in {_PANE_SECONDS} seconds, so it works out of sight.")
+            context.warn(f"An agent's pane did not start in {_PANE_SECONDS} seconds, so it runs in the background.")
         return arrived
 
     async def _run_attached(self, attach: AttachRequest, request: SessionRequest, *, held: bool) -> Json:
