@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
 
 import msgspec
 
@@ -24,6 +23,18 @@ _ORDERINGS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": opera
 _OPERATORS = {("sign", sign) for sign in ("=", "!=", *_ORDERINGS)} | {("word", "contains"), ("word", "matches")}
 _OUTCOME_ALIASES = {"success": "succeeded", "fail": "failed", "partial_success": "partially_succeeded"}
 OUTCOME_KEYS = ("outcome", "context.outcome")
+_POSIX_CLASSES = {
+    "[:alnum:]": "0-9A-Za-z",
+    "[:alpha:]": "A-Za-z",
+    "[:blank:]": r" \t",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:punct:]": r"\x21-\x2f\x3a-\x40\x5b-\x60\x7b-\x7e",
+    "[:space:]": r" \t-\r",
+    "[:upper:]": "A-Z",
+    "[:word:]": "0-9A-Za-z_",
+    "[:xdigit:]": "0-9A-Fa-f",
+}
 
 
 class ConditionError(ValueError):
@@ -50,7 +61,7 @@ def evaluate(condition: str, look_up: Callable[[str], Json]) -> bool:
 
 def search(pattern: str, text: str) -> bool:
     """Return whether the pattern occurs in the text. The time is linear in the text, whatever the pattern."""
-    return _compile(pattern)(text.encode(errors="replace")) is not None
+    return _compile(pattern)(text.encode(errors="replace").decode())
 
 
 @lru_cache(maxsize=1024)
@@ -127,14 +138,18 @@ def _as_text(value: Json) -> str:
 
 
 @lru_cache(maxsize=256)
-def _compile(pattern: str) -> Callable[[bytes], object]:
-    """Compile a pattern to its search function. RE2 is used because `re` backtracks, which could block the daemon."""
-    import re2  # type: ignore[import-untyped]
+def _compile(pattern: str) -> Callable[[str], bool]:
+    """Compile a pattern to its search function, with Rust's regex engine, which a JSON Schema `pattern` gives us.
 
-    options = re2.Options()
-    options.log_errors = False
+    `re` backtracks, which could block the daemon. RE2 reads `\\b`, `\\s` and `\\u` differently, so the patterns in
+    stored runs would choose other edges.
+    """
+    import jsonschema_rs
+
+    spelled_out = re.sub(r"\[:[a-z]+:\]", lambda found: _POSIX_CLASSES.get(found[0], found[0]), pattern)
     try:
-        return cast(Callable[[bytes], object], re2.compile(pattern.encode(errors="replace"), options).search)
-    except re2.error:
+        schema = jsonschema_rs.validator_for({"pattern": spelled_out}, pattern_options=jsonschema_rs.RegexOptions())
+    except ValueError:
         message = f"`{pattern}` is not a regular expression, or has look-around or a back-reference"
         raise ConditionError(message) from None
+    return schema.is_valid

@@ -61,6 +61,11 @@ def test_a_pattern_has_ascii_classes_and_matches_whole_characters():
     assert search("^.$", "é") and search(r"^\p{L}+$", "éa")
 
 
+@pytest.mark.parametrize("pattern", [r"\u2713", r"café\b", r"é\s✓", "(?x) c a f"])
+def test_a_pattern_means_what_it_did_when_a_run_stored_it(pattern):
+    assert search(pattern, "café\N{NO-BREAK SPACE}✓")
+
+
 @pytest.mark.parametrize("pattern", ["(?=a)", "(?<!a)b", r"(a)\1"])
 def test_look_around_and_back_references_are_refused_quietly(pattern, capfd):
     with pytest.raises(ConditionError, match="look-around or a back-reference"):

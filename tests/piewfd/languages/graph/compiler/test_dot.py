@@ -177,5 +177,5 @@ def test_a_graph_is_told_from_a_script():
 
 
 def test_the_daemon_starts_without_the_parser_or_the_templates():
-    code = "import sys, piewfd.server.daemon; print({'lark', 'minijinja', 're2'} & set(sys.modules))"
+    code = "import sys, piewfd.server.daemon; print({'lark', 'minijinja'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
