@@ -59,7 +59,7 @@ class Client:
         if hasattr(request, "idempotency_key") and request.idempotency_key is None:
             request = msgspec.structs.replace(request, idempotency_key=os.urandom(16).hex())
         *_, response = self._exchange(lambda: request)
-        return msgspec.json.decode(response.result, type=result_type(type(request)))
+        return _result_of(request, response)
 
     def events(self, run_id: str, *, after: int = 0, follow: bool = False) -> Iterator[bytes]:
         """Yield the JSON of each of a run's events, once and in order. `piewf_protocol.events.Event` decodes it."""
@@ -79,7 +79,7 @@ class Client:
         for message in self._exchange(request):
             if message.method:
                 on_notification(message)
-        return msgspec.json.decode(message.result, type=result_type(type(request())))
+        return _result_of(request(), message)
 
     def _exchange(self, request: Callable[[], Method[Result]]) -> Iterator[Incoming]:
         """Yield the notifications and then the response. `request` is called again after each reconnection."""
@@ -108,6 +108,17 @@ class Client:
         if connected is None:
             raise WorkflowError(Code.DAEMON_UNAVAILABLE, "No daemon is running. `piewfctl daemon start` starts one.")
         return _Connection(connected)
+
+
+def _result_of(request: Method[Result], response: Incoming) -> Result:
+    try:
+        return msgspec.json.decode(response.result, type=result_type(type(request)))
+    except msgspec.ValidationError as error:
+        raise WorkflowError(
+            Code.VERSION_MISMATCH,
+            f"The daemon's answer is from another version of piewfd ({error}). Run `piewfctl daemon stop`. "
+            "The next command starts a new daemon, and runs carry on.",
+        ) from None
 
 
 class _Connection:

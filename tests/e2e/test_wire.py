@@ -3,12 +3,14 @@
 import json
 import os
 import socket
+from typing import ClassVar
 
 import jsonschema_rs
 import pytest
 
+from piewf_protocol.base import Message
 from piewf_protocol.framing import FRAME_LIMIT
-from piewf_protocol.methods import Discover, Hello, Launch, List
+from piewf_protocol.methods import Discover, Hello, Launch, List, Method
 from tests.support.world import refusal
 
 
@@ -172,6 +174,19 @@ def test_the_handshake_explains_a_mismatch(world):
 
     assert failure.code == "VERSION_MISMATCH"
     assert "9.9" in failure.message and "piewfctl daemon stop" in failure.message
+
+
+def test_an_answer_that_lacks_what_a_newer_client_needs_is_a_mismatch(world):
+    class NewerInfo(Message, frozen=True):
+        added_later: int
+
+    class NewerHello(Method[NewerInfo], frozen=True):
+        method: ClassVar = Hello.method
+
+    failure = refusal(world.call, NewerHello())
+
+    assert failure.code == "VERSION_MISMATCH"
+    assert "addedLater" in failure.message and "piewfctl daemon stop" in failure.message
 
 
 def test_real_answers_fit_the_openrpc_document(world, wire):
