@@ -10,6 +10,7 @@ from piewfd.engine.archive.record import read_record
 from piewfd.model.operation import STALLED_MS
 from piewfd.views.status.why import OutsideFacts, reasons
 from tests.support.queries import comes_to, why
+from tests.support.world import until
 
 FAN_OUT = "await Promise.all(Array.from({length: args}, (_, i) => agent(`@hold all\\n${i}`, {label: `a${i}`})))"
 
@@ -89,3 +90,15 @@ def test_a_silent_agent_needs_a_person_and_an_unknown_blocker_speaks_for_itself(
     assert (waiting.kind, waiting.message) == ("weather", "It is raining.")
     engine.obey(stalled.advice[0].command)
     engine.asked(2)
+
+
+def test_a_timer_is_no_work_in_a_paused_run_and_a_fork_is_not_called_a_retry(engine):
+    run = engine.launch("await agent('x'); await new Promise((done) => setTimeout(done, 3_600_000))", dialect="claude")
+    until(lambda: engine.events(run, "wait.started"))
+
+    engine.output("pause", run)
+    assert [each["kind"] for each in why(engine, run)["reasons"]] == ["pause"]
+
+    engine.output("stop", run)
+    fork = engine.fork(run, "x")
+    assert f"The run {fork[:8]} is a retry or a fork of this one" in engine.output("why", run)

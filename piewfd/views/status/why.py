@@ -76,7 +76,7 @@ def _failure_details(run: RunState) -> Iterator[str]:
 
 def _retry_reason(retry: Summary) -> Reason:
     short_id = retry.run_id[:8]
-    message = f"The run {short_id} is a retry of this one, and is {retry.state.replace('_', ' ')}."
+    message = f"The run {short_id} is a retry or a fork of this one, and is {retry.state.replace('_', ' ')}."
     return Reason("retried", message, advice=[Advice("To see that one", f"piewfctl why {short_id}")])
 
 
@@ -129,7 +129,7 @@ def _work_reasons(run: RunState) -> Iterator[Reason]:
     elif run.state == "pausing":
         undo = advice("To go on instead", "resume", run)
         yield Reason("pausing", "The run pauses once the work in flight has finished.", details, [undo, *steps])
-    elif working:
+    elif working and run.state != "paused":  # only timers run in a paused run
         yield Reason("running", f"{_count_with_verb(len(working), 'operation')} at work.", details, steps)
 
 
