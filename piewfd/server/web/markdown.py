@@ -25,7 +25,12 @@ _MAX_CPU_SECONDS = 0.5
 _MAX_TOKENS = 50_000
 _MAX_DEPTH = 20
 _LINK = re.compile("https?://|mailto:", re.IGNORECASE)
-_NOT_EMPHASIS = re.compile(r"_+|\*{4,}|(?<=\w)\*+(?=\w)|(?<=/)\*+|\*+(?=/|\.\w)", re.ASCII)
+_NOT_EMPHASIS = re.compile(
+    r""" _+ | \*{4,} | (?<=\w) \*+ (?=\w)
+       | (?<![\w`]) \*\* (?=/|\.\w) | (?<=/) \*\* (?![\w`])  # a whole segment of a path
+       | (?<=/) \* (?!\*) | (?<!\*) \* (?=/|\.\w) """,
+    re.ASCII | re.VERBOSE,
+)
 """CommonMark would take these for emphasis, and drop them from `__init__.py`, `a**2 + b**2` and `**/dist/**`."""
 
 
