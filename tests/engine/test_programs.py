@@ -118,6 +118,7 @@ def test_on_a_retry_a_deadline_gives_the_work_that_it_races_its_time_again(engin
     failed = engine.ended(script, dialect="claude")
     assert "late" in engine.wait(failed).error.message
 
+    assert "wait" not in [each.kind for each in engine.plan(failed).reused]
     retry = engine.retry(failed)
     [timer] = until(lambda: engine.events(retry, "wait.started", "operation.reused"))
     engine.model.release("slow")

@@ -141,13 +141,18 @@ def describe(planner: RetryPlanner) -> Plan:
         if path not in asked and not cached.operation.is_internal and cached.invalidated_by != "cut"
     }
     inner = [(unasked.pop(path), cause) for path, cause in planner.lineage.forecast().items() if path in unasked]
+    inner = [each for each in inner if not each[0].operation.policy.background]  # only the program knows if it waits
     replaceable: dict[object, deque[CachedResult]] = {}
     for cached in unasked.values():
         replaceable.setdefault(_place(cached.operation), deque()).append(cached)
 
-    rerun = []
+    rerun, reused = [], []
     for operation in work:
         if (cause := operation.request.cause) is None:
+            if operation.policy.background and not operation.outcome:
+                rerun.append(_planned(operation, "it is a timer, and may race work that runs anew", None))
+            else:
+                reused.append(earlier[operation.path])
             continue
         last, reason = earlier.get(operation.path), _REASONS[cause]
         if last and planner.lineage.to_continue(operation.request) and is_worth_continuing(last.operation):
@@ -157,7 +162,6 @@ def describe(planner: RetryPlanner) -> Plan:
             reason = f"it has changed, and replaces {last.operation.path}"
         rerun.append(_planned(operation, reason, last))
     rerun += [_planned(cached.operation, _REASONS[cause], cached) for cached, cause in inner if cause]
-    reused = [earlier[each.path] for each in work if not each.request.cause]
     reused += [cached for cached, cause in inner if not cause]
     beyond = "it comes after work that runs anew, or is no longer asked for" if rerun else "it is no longer asked for"
     return Plan(
