@@ -153,3 +153,11 @@ def test_a_message_comes_with_its_text_before_the_command_even_in_a_shortened_re
     for each in (run, asking):
         [reason] = engine.call(GetTree(run_id=each, why=True)).why
         assert reason.before_command + reason.command == reason.message
+
+
+def test_only_a_person_is_advised_to_retry_a_stopped_run(engine):
+    run = engine.launch("return checkpoint({name: 'go', prompt: 'Go?', context: 1})")
+    engine.reaches(run, "awaiting_input")
+    engine.output("stop", run)
+    assert engine.wait(run).error.next_step is None, "Pi would turn it into a tool call, which the daemon refuses."
+    assert engine.ctl("wait", run).stderr.count(f"piewfctl retry {run[:8]}") == 1

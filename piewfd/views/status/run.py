@@ -22,7 +22,7 @@ from piewf_protocol.timeline import RunOverview
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.store.layout import RESULT, RETRO
-from piewfd.views.advice import advice_after_end, step
+from piewfd.views.advice import advice_after_end
 from piewfd.views.failures.reports import failure_report, nulls
 from piewfd.views.files import pretty
 from piewfd.views.notices.delivery import delivery
@@ -127,8 +127,7 @@ def _retro_path(run: RunState, directory: Path) -> str | None:
 
 def _why_no_value(run: RunState) -> Failure | None:
     if run.state == "stopped":
-        stopped = Failure(Code.CANCELLED, "The run was stopped.")
-        return stopped.with_next_step(" To go on from there: ", step("retry", run))
+        return Failure(Code.CANCELLED, "The run was stopped.")  # It has no next step, since a model may not retry it.
     if run.state in ("interrupted", "budget_exhausted"):
         code, blocker = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED, next(blockers(run))
         return Failure(code, blocker.message, next_step=blocker.next_step, before_command=blocker.before_command)
