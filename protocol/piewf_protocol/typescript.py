@@ -24,16 +24,35 @@ _SCALARS: dict[type[types.Type], str] = {
     types.FloatType: "number",
     types.StrType: "string",
 }
+# Neither the shim nor the page calls these methods, so they need no types. To call one, remove it from this set.
+_NOT_CALLED = {
+    "attach",
+    "check",
+    "cleanup",
+    "doctor",
+    "dump",
+    "fork",
+    "graph",
+    "plan",
+    "providers",
+    "rpc.discover",
+    "subscribe",
+    "trajectory.close",
+    "trajectory.report",
+    "transcript",
+    "usage",
+}
 
 
 def for_shim() -> str:
-    """Generate the types of the RPC methods and notifications, for the Pi extension that calls the daemon."""
+    """Generate the types of the RPC methods and notifications, for the Pi extension and the web page."""
     structs: dict[str, types.StructType] = {}
 
     def name(kind: object) -> str:
         return _expression(types.type_info(kind), structs)
 
-    methods = [f'  "{key}": [{name(kind)}, {name(result_type(kind))}];' for key, kind in METHODS.items()]
+    called = {key: kind for key, kind in METHODS.items() if key not in _NOT_CALLED}
+    methods = [f'  "{key}": [{name(kind)}, {name(result_type(kind))}];' for key, kind in called.items()]
     notices = [f'  "{key}": {name(kind)};' for key, kind in NOTICES.items()]
     return _module(
         {

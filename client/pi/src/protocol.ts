@@ -10,7 +10,6 @@ export const INACTIVE = ["budget_exhausted", "completed", "failed", "interrupted
 export interface Methods {
   "workflow": [Launch, RunResult];
   "retry": [Retry, RunResult];
-  "fork": [Fork, RunResult];
   "resume": [Resume, RunResult];
   "subagent.run": [RunSubagent, RunResult];
   "subagent.retry": [RetrySubagent, RunResult];
@@ -19,10 +18,8 @@ export interface Methods {
   "stop": [Stop, Stopped];
   "steer": [Steer, AgentStatus];
   "restart": [Restart, AgentStatus];
-  "attach": [Attach, Attached];
   "attach.pane": [AttachInPane, Pane];
   "delete": [Delete, Deletion];
-  "cleanup": [Cleanup, Deletion[]];
   "action.list": [ListActions, OfferedActions];
   "action.run": [RunAction, null];
   "action.answer": [AnswerDialog, Accepted];
@@ -33,29 +30,17 @@ export interface Methods {
   "session.reload": [Reload, null];
   "session.answerTool": [AnswerTool, Accepted];
   "hello": [Hello, DaemonInfo];
-  "rpc.discover": [Discover, Record<string, unknown>];
   "catalog": [GetCatalog, Catalog];
-  "doctor": [Doctor, Report];
   "aliases": [EditAliases, Aliases];
-  "providers": [GetProviders, Providers];
-  "usage": [GetUsage, UsageReport];
   "status": [GetStatus, Status];
   "tree": [GetTree, Tree];
-  "graph": [Draw, Drawing];
-  "dump": [Dump, Dumped];
   "diff": [GetDiff, Diff];
   "artifact": [GetArtifact, Artifact];
-  "transcript": [GetTranscript, Artifact];
   "list": [List, Listed[]];
-  "subscribe": [Subscribe, Delivered];
   "trajectory.open": [OpenPage, PageAddress];
-  "trajectory.close": [ClosePage, Accepted];
   "trajectory.runs": [GetOverviews, RunOverview[]];
   "trajectory.timeline": [GetTimeline, Timeline];
   "trajectory.picture": [GetGraphImage, GraphImage];
-  "trajectory.report": [Export, Exported];
-  "plan": [PlanRetry, Plan];
-  "check": [Check, Checked];
   "wait": [Wait, RunResult];
 }
 
@@ -73,14 +58,6 @@ export interface Notices {
 /** The result of a request that has no effect unless something is waiting for it. */
 export interface Accepted {
   taken: boolean;
-}
-
-/** A provider, address and key. Rate limits and quotas apply to this combination. */
-export interface Account {
-  provider: string;
-  address: string;
-  credential: string;
-  model?: string;
 }
 
 /** Tokens by kind, and their price in US dollars, as Pi reports them. */
@@ -105,28 +82,6 @@ export interface Advice {
   command: string;
 }
 
-/** An agent's configuration as it would be just before its first request. */
-export interface AgentInspection {
-  model: AgentModel;
-  tools: string[];
-  resources: ResourceSummary;
-  systemPrompt: AgentPrompt;
-  setup: AgentSetup;
-  settings: Record<string, unknown>;
-}
-
-export interface AgentModel {
-  provider: string;
-  model: string;
-  thinking: string;
-}
-
-export interface AgentPrompt {
-  probe: string;
-  expandedProbe: string;
-  text: string;
-}
-
 /** Identifies an agent in a failure report. */
 export interface AgentReference {
   id: string;
@@ -137,11 +92,6 @@ export interface AgentReference {
   role?: string;
   transport?: string;
   session?: SessionReference;
-}
-
-export interface AgentSetup {
-  hooks: string[];
-  diagnostics: Finding[];
 }
 
 export interface AgentStatus {
@@ -211,27 +161,11 @@ export interface Artifacts {
   journalPath: string;
 }
 
-/** Move an agent to the caller's terminal at its next turn boundary, and return when it is back in the run. */
-export interface Attach {
-  runId: string;
-  agent?: string;
-  context?: Context;
-}
-
 /** Run `piewfctl attach` in a new pane of the tmux or Herdr that the caller is in. */
 export interface AttachInPane {
   runId: string;
   agent?: string;
   context?: Context;
-}
-
-/** The result of `attach`. With neither `released` nor `copy`, the agent was cancelled in the terminal. */
-export interface Attached {
-  agent: string;
-  title: string;
-  released?: "answered" | "budget" | "deferred" | "failed" | "left" | "lost";
-  error?: Failure;
-  copy?: Copy;
 }
 
 /** Subscribe to the `session.*` notifications of a Pi session's runs, for as long as the connection lasts. */
@@ -289,36 +223,6 @@ export interface Catalog {
   scripts?: ScriptEntry[];
 }
 
-/** Validate a script or a graph as a launch would, without running it. */
-export interface Check {
-  script?: string;
-  scriptPath?: string;
-  args?: unknown;
-  goal?: string;
-  dialect?: "claude" | "pi";
-  context?: Context;
-}
-
-/** The result of `check`. */
-export interface Checked {
-  valid: boolean;
-  diagnostics: Diagnostic[];
-  nodes?: number;
-  edges?: number;
-  dialect?: "claude" | "pi";
-}
-
-/** Delete the old, ended runs of the caller's folder, except those that `delete` would refuse. */
-export interface Cleanup {
-  olderThanDays?: number;
-  dryRun?: boolean;
-  context?: Context;
-}
-
-/** Stop serving the page, and forget its token and its environment. */
-export interface ClosePage {
-}
-
 /** The caller's folder, environment and Pi session. A missing `cwd` or `env` is read from the calling process. */
 export interface Context {
   cwd?: string;
@@ -328,14 +232,6 @@ export interface Context {
   model?: string;
   tools?: SessionTools;
   extensions?: string[];
-}
-
-/** How to inspect an inactive agent. Run `pi` with `--session` on a copy of `transcript`, never on the original. */
-export interface Copy {
-  pi: Open;
-  transcript: string;
-  systemPrompt?: string;
-  length?: number;
 }
 
 /** The run's totals at a moment, as its budget counts them. */
@@ -375,12 +271,6 @@ export interface Deletion {
   reason?: string;
 }
 
-/** The result of `subscribe`, sent after the last event. */
-export interface Delivered {
-  runId: string;
-  lastSeq: number;
-}
-
 /** How a Pi session gets a run's result. */
 export interface Delivery {
   mode: "background" | "foreground";
@@ -391,18 +281,6 @@ export interface Delivery {
 export interface Detach {
   runId: string;
   context?: Context;
-}
-
-/** An error or a warning about a script or a graph. */
-export interface Diagnostic {
-  rule: string;
-  severity: "error" | "warning";
-  message: string;
-  line: number | null;
-  file?: string;
-  nodeId?: string;
-  edge?: string[];
-  fix?: string;
 }
 
 /** A dialog that an action shows. All kinds but `notify` wait for an answer. Sanitise its text before display. */
@@ -420,32 +298,6 @@ export interface Diff {
   notes?: string[];
 }
 
-/** Return the OpenRPC document of these methods. */
-export interface Discover {
-}
-
-/** Diagnose the configuration that a launch from the caller's folder would use. No model is called. */
-export interface Doctor {
-  agentOptions?: Record<string, unknown>;
-  prompt?: string;
-  context?: Context;
-}
-
-/** Return DOT text for Graphviz: of a run, coloured by state, or of the graph in `script` or `scriptPath`. */
-export interface Draw {
-  runId?: string;
-  script?: string;
-  scriptPath?: string;
-  args?: unknown;
-  context?: Context;
-}
-
-/** A graph or a run as DOT. */
-export interface Drawing {
-  dot: string;
-  diagnostics?: Diagnostic[];
-}
-
 /** What a dry run has simulated. */
 export interface DryRun {
   agents: Record<string, number>;
@@ -453,39 +305,10 @@ export interface DryRun {
   questions: number;
 }
 
-/** Export a run as files, built from its log alone. `output` is the absolute path of a new or empty folder. */
-export interface Dump {
-  runId: string;
-  output: string;
-  at?: number;
-}
-
-/** The result of `dump`. */
-export interface Dumped {
-  runId: string;
-  output: string;
-  seq: number;
-  files: number;
-}
-
 /** Apply any `changes` to the model aliases' file, and return the aliases in force. Null removes an alias. */
 export interface EditAliases {
   changes?: Record<string, string | null>;
   context?: Context;
-}
-
-/** Write a run's page, with its data, as one file. `output` is an absolute path that ends in `.html`. */
-export interface Export {
-  runId: string;
-  output: string;
-  context?: Context;
-}
-
-/** A report that has been written, with its size in bytes. */
-export interface Exported {
-  runId: string;
-  output: string;
-  size: number;
 }
 
 /** A few words on what an operation is doing. A client adds the time, so that it can keep counting. */
@@ -527,28 +350,6 @@ export interface FileChange {
   binary?: boolean;
 }
 
-/** An error or a warning that the doctor found. */
-export interface Finding {
-  severity: "error" | "warning";
-  code: string;
-  message: string;
-  source?: string;
-  hint?: string;
-}
-
-/** Start a run that continues from a point in another, in copies of its worktrees as they were then. */
-export interface Fork {
-  foreground?: boolean;
-  wait?: boolean;
-  autoApprove?: boolean;
-  context?: Context;
-  runId: string;
-  at: number | string;
-  script?: string;
-  scriptPath?: string;
-  idempotencyKey?: string;
-}
-
 /** A function that an extension registers for workflows. `input` and `output` are JSON Schemas. */
 export interface FunctionEntry {
   name: string;
@@ -560,12 +361,6 @@ export interface FunctionEntry {
   file: string;
   source?: string;
   dependencies?: string[];
-}
-
-export interface FunctionHealth {
-  name: string;
-  description: string;
-  valid: boolean;
 }
 
 /** Return a text of the operation at `path`, such as its prompt, or else the run's own script or result. */
@@ -604,10 +399,6 @@ export interface GetOverviews {
   limit?: number;
 }
 
-/** Return each provider's state, with the machine's ceilings and today's spend. */
-export interface GetProviders {
-}
-
 /** Summarise one run and its agents. A Pi session sees its own runs, and those of its folder. */
 export interface GetStatus {
   runId: string;
@@ -620,21 +411,11 @@ export interface GetTimeline {
   after?: number;
 }
 
-/** Return the conversation in a Pi session file, as Markdown. `file` is an absolute path. */
-export interface GetTranscript {
-  file: string;
-}
-
 /** Return a run's phases, scopes and operations. With `limit`, summarise only the busiest and newest. */
 export interface GetTree {
   runId: string;
   limit?: number;
   why?: boolean;
-}
-
-/** Return what all runs, including deleted ones, have spent in the last `days` days. */
-export interface GetUsage {
-  days?: number;
 }
 
 /** A run's graph, as Graphviz drew it. */
@@ -714,16 +495,6 @@ export interface Launch {
   on?: string;
 }
 
-/** One settings file's own values, for the settings that extensions see file by file. */
-export interface Layer {
-  source: "global" | "project";
-  path: string;
-  tools?: string[];
-  skills?: string[];
-  extensions?: string[];
-  extensionSettings?: Record<string, unknown>;
-}
-
 /** What the journal of a run of pi-extensible-workflows says of its operations. */
 export interface Legacy {
   replayablePaths: string[];
@@ -776,13 +547,6 @@ export interface LogLine {
   at: number;
   source: "run" | "script" | "warning";
   text: string;
-}
-
-/** The result of checking one program or resource of the machine. */
-export interface MachineCheck {
-  name: "daemon" | "disk" | "git" | "node" | "pi";
-  status: "error" | "ok" | "warning";
-  detail: string;
 }
 
 /** A position in a command's output, in characters. */
@@ -860,13 +624,6 @@ export interface OfferedActions {
   problems?: string[];
 }
 
-/** The Pi command to run in the terminal. If the agent is restarted, that Pi exits and another `Open` follows. */
-export interface Open {
-  command: string[];
-  cwd: string;
-  env: Record<string, string>;
-}
-
 /** Serve the page on loopback. Any run that is resumed or retried from the page gets the caller's environment. */
 export interface OpenPage {
   runId?: string;
@@ -890,32 +647,6 @@ export interface Pause {
   context?: Context;
 }
 
-/** What a retry would reuse, and what it would run again. */
-export interface Plan {
-  reused: Planned[];
-  rerun: Planned[];
-  unreached: Planned[];
-  notes: string[];
-}
-
-/** Report what a retry would reuse and what it would run, without starting it. */
-export interface PlanRetry {
-  runId: string;
-  script?: string;
-  scriptPath?: string;
-  rerun?: string[];
-  context?: Context;
-}
-
-/** One operation in a retry's plan, with why it is reused or run again. */
-export interface Planned {
-  path: string;
-  kind: string;
-  title: string;
-  reason: string;
-  lastTime: Usage | null;
-}
-
 /** An extension, a role or another resource of the project that failed to load. */
 export interface Problem {
   kind: "extension" | "model" | "other" | "prompt" | "roles" | "settings";
@@ -926,32 +657,6 @@ export interface Problem {
 /** A run of the session has changed. The tree has only its most active and most recent operations. */
 export interface Progress {
   tree: Tree;
-}
-
-/** The present load and health of one account. */
-export interface ProviderState {
-  account: Account;
-  state: "login" | "quota" | "rate_limit" | "unreachable" | "ok" | "unknown";
-  requests: number;
-  waiting: number;
-  window?: number;
-  until?: number;
-  resets?: boolean;
-  detail?: string;
-}
-
-/** The result of `providers`: each account's state, and the machine's ceilings. */
-export interface Providers {
-  providers: ProviderState[];
-  agents: number;
-  maxAgents: number;
-  commands: number;
-  maxCommands: number;
-  ceilings: Record<string, number>;
-  todayUsd: number;
-  settingsFile: string;
-  dailyCostUsd?: number;
-  problem?: string;
 }
 
 /** One reason for a run's present state, with what to type next. */
@@ -968,50 +673,6 @@ export interface Reason {
 /** Announce that a session is about to disconnect and reconnect, so that its tool calls wait for it. */
 export interface Reload {
   sessionId: string;
-}
-
-/** The doctor's report. A field that could not be determined is empty, and a diagnostic says why. */
-export interface Report {
-  cwd: string;
-  agentDir: string;
-  settingsPath: string;
-  resourcePolicy: ResourcePolicy;
-  settings: Settings;
-  settingsSources: Record<string, string>;
-  trust: Trust;
-  defaultModel: string | null;
-  activeTools: string[];
-  piExtensions: string[];
-  piSkills: string[];
-  functions: FunctionHealth[];
-  modelAliases: AliasEntry[];
-  aliasTargets: Record<string, string>;
-  agentInspection: AgentInspection;
-  checks: MachineCheck[];
-  diagnostics: Finding[];
-}
-
-/** The selectors in the settings, and which of Pi's skills, extensions and tools they select. */
-export interface ResourcePolicy {
-  globalSettingsPath: string;
-  projectSettingsPath: string;
-  projectTrusted: boolean;
-  effective: Selectors;
-  selectorSources: Record<string, Selectors>;
-  selectedSkills: string[];
-  selectedExtensions: string[];
-  selectedTools: string[];
-  unmatchedSkills: string[];
-  unmatchedExtensions: string[];
-  unmatchedTools: string[];
-}
-
-export interface ResourceSummary {
-  skills: string[];
-  extensions: string[];
-  tools: string[];
-  contextFiles: string[];
-  selectorSources: Record<string, Selectors>;
 }
 
 /** Answer a budget proposal or a checkpoint with `approved`, or a question with `text`. */
@@ -1049,12 +710,6 @@ export interface Resume {
   runId: string;
   expectedState?: string;
   budget?: unknown;
-}
-
-/** How long ended runs are kept. One is deleted once it exceeds either limit. */
-export interface Retention {
-  olderThanDays?: number;
-  maxTerminalRuns?: number;
 }
 
 /** Start a linked run that reuses what an ended one completed, with another script if one is given. */
@@ -1180,12 +835,6 @@ export interface Segment {
   since: number;
 }
 
-export interface Selectors {
-  skills: string[];
-  extensions: string[];
-  tools: string[];
-}
-
 export interface SessionReference {
   transport: string;
   sessionId: string;
@@ -1199,33 +848,10 @@ export interface SessionTools {
   callable: string[];
 }
 
-/** Defaults, the global file, a trusted project's file and the launch's own options, merged in that order. */
-export interface Settings {
-  concurrency: number;
-  modelAliases: Record<string, string>;
-  fallbacks: Record<string, string[]>;
-  tools: string[];
-  skills: string[];
-  extensions: string[];
-  extensionSettings: Record<string, unknown>;
-  worktreeSetup: string | null;
-  retention: Retention;
-  sources: Record<string, string>;
-  layers: Layer[];
-}
-
 /** An attempt action calls its `ui`. This goes to the connection that runs the action, whether it attends or not. */
 export interface ShowDialog {
   key: string;
   dialog: Dialog;
-}
-
-/** The tokens and cost of one day, project, model or run. */
-export interface Spending {
-  key: string;
-  spent: Accounting;
-  unpricedTokens?: number;
-  name?: string;
 }
 
 /** The result of `status`: a run's state, usage and agents, and what it waits on. */
@@ -1278,13 +904,6 @@ export interface Stopped {
   stopped: boolean;
   reason?: "already_terminal" | "unknown_run";
   message?: string;
-}
-
-/** Send each event whose `seq` is above `after` as an `event` notification, then return. */
-export interface Subscribe {
-  runId: string;
-  after?: number;
-  follow?: boolean;
 }
 
 /** The few facts about a run that lists show. */
@@ -1371,30 +990,12 @@ export interface Tree {
   legacy?: Legacy;
 }
 
-/** Whether the project needs the user's trust and has it, and how that was decided. */
-export interface Trust {
-  required: boolean;
-  trusted: boolean;
-  source: string;
-}
-
 /** A run's totals, in the dimensions that a budget limits. */
 export interface Usage {
   tokens: number;
   costUsd: number;
   durationMs: number;
   agentLaunches: number;
-}
-
-/** The result of `usage`: spending since a day, in total and by day, project, model and run. */
-export interface UsageReport {
-  since: string;
-  total: Spending;
-  days: Spending[];
-  projects: Spending[];
-  models: Spending[];
-  runs: Spending[];
-  dailyCostUsd?: number;
 }
 
 /** Wait until the run ends, is interrupted or runs out of budget, and return its result. */

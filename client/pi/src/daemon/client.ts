@@ -18,15 +18,7 @@ import { daemonUnavailable, messageOf, WorkflowError } from "./errors.ts";
 /** Methods that get an idempotency key, which makes them safe to send twice. */
 const WITH_IDEMPOTENCY_KEY = new Set<keyof Methods>(["workflow", "retry", "subagent.run", "subagent.retry"]);
 /** Methods that, if sent twice, would act twice or misreport what the first request did. */
-const NOT_REPEATABLE = new Set<keyof Methods>([
-  "resume",
-  "respond",
-  "steer",
-  "restart",
-  "delete",
-  "cleanup",
-  "action.run",
-]);
+const NOT_REPEATABLE = new Set<keyof Methods>(["resume", "respond", "steer", "restart", "delete", "action.run"]);
 
 const MAX_DISCONNECTS = 20;
 const HEALTHY_MS = 5000; // A connection that lasted this long resets the count of disconnects.
