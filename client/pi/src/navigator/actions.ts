@@ -141,7 +141,7 @@ function backgroundAction({ session, tree }: ActionTarget): Action | false {
 function retryAction(target: ActionTarget): Action | false {
   const { state, subagent } = target.tree.run;
   const run = async () => {
-    const request = { ...backgroundParams(target), idempotencyKey: randomUUID() };
+    const request = backgroundParams(target);
     const retried = subagent
       ? target.session.call("subagent.retry", request)
       : target.session.call("retry", { ...request, byPerson: true });

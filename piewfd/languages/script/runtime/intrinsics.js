@@ -6,7 +6,7 @@ export const { parse, stringify } = JSON;
 export const { apply } = Reflect;
 export const { isArray } = Array;
 export const { isFinite: isFiniteNumber } = Number;
-export const objectPrototype = Object.prototype;
+const objectPrototype = Object.prototype;
 
 /** Turn a method into a function that takes `this` first. @type {(method: Function) => (self: any, ...rest: any[]) => any} */
 export const uncurry = (method) => Function.prototype.call.bind(method);

@@ -42,7 +42,7 @@ export function rowsOf(run) {
  * @param {number} now
  * @returns {(Segment & {until: number})[]}
  */
-export function segmentsOf({ stretches, endedAt }, now) {
+function segmentsOf({ stretches, endedAt }, now) {
   return stretches.map((each, index) => ({ ...each, until: stretches[index + 1]?.since ?? endedAt ?? now }));
 }
 
