@@ -36,7 +36,7 @@ class ReadOnlyRunError(WorkflowError):
         """Read the run, to advise how to launch it again. This blocks."""
         self.directory = directory
         try:
-            advice = f"To launch its script anew: {results.relaunch_command(files.read(directory))}"
+            advice = f"To launch its script again: {results.relaunch_command(files.read(directory))}"
         except WorkflowError as damage:
             advice = damage.failure.message
         super().__init__(Code.RESUME_INCOMPATIBLE, f"{results.READ_ONLY} {advice}")

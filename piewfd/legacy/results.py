@@ -36,7 +36,7 @@ def summary(run: LegacyRun) -> Listed:
 def status(run: LegacyRun, session_cwd: str | None = None) -> Status:
     """Build the result of `status`. A Pi session, whose folder is `session_cwd`, sees only that folder's runs."""
     if session_cwd not in (None, run.state.cwd):
-        message = f"The run is another folder's. Use a terminal: piewfctl status {run.directory.name[:8]}"
+        message = f"The run belongs to another folder. Use a terminal: piewfctl status {run.directory.name[:8]}"
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
     about = summary(run)
     return Status(
@@ -89,7 +89,7 @@ def transcript_file(run: LegacyRun, wanted: str) -> str:
     found = [each for each in agents if wanted in (each.id, each.id.rpartition(":")[2], each.path, each.title)]
     if (found := found if wanted or len(agents) > 1 else agents) and found[-1].transcript:
         return found[-1].transcript
-    fault = f"No agent {wanted!r} has a transcript" if wanted else "Say which agent"
+    fault = f"No agent {wanted!r} has a transcript" if wanted else "Say which agent you mean"
     raise WorkflowError(Code.UNKNOWN_AGENT_TYPE, f"{fault}. See: piewfctl status {run.directory.name[:8]}")
 
 
@@ -111,7 +111,7 @@ def _reasons(run: LegacyRun) -> list[Reason]:
     ending = str(error) if error else f"The run {'has' if state == 'completed' else 'is'} {state.replace('_', ' ')}."
     return [
         Reason(state, ending, details=[f"At {failed_at}"] if failed_at else []),
-        Reason("legacy", READ_ONLY, advice=[Advice("To launch its script anew", relaunch_command(run))]),
+        Reason("legacy", READ_ONLY, advice=[Advice("To launch its script again", relaunch_command(run))]),
     ]
 
 

@@ -95,7 +95,7 @@ async def _listen_again(
         await supervisor.keep_environments()
         await page.save_grant()
         with listening(instance.address) as listener:
-            log.warning("the socket was gone, and is made again")
+            log.warning("the socket file was deleted, so it was created again")
             await connection.accept(await SocketListener.from_socket(listener), handler)
     except (OSError, WorkflowError) as error:
         log.error("cannot listen again", cause=str(error))

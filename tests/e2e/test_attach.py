@@ -9,7 +9,7 @@ from tests.support.children import Child
 from tests.support.tmux import Shell
 from tests.support.world import alive, bash, command_of, environment_of, refusal, until
 
-HELD = "/quit gives it back"
+HELD = "/quit returns the agent"
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_what_cannot_be_drawn_is_explained(world):
     world.write("broken.fabro", "digraph G {\n a -- b }")
     world.write("fine.fabro", "digraph G { start -> exit }")
     assert "give the ID of its run" in world.ctl("graph", "flow.js").stderr
-    assert "broken.fabro:2: Edges have a direction." in world.ctl("graph", "broken.fabro").stderr
+    assert "broken.fabro:2: Undirected edges are not supported." in world.ctl("graph", "broken.fabro").stderr
     assert world.ctl("graph", "abc123").stderr.startswith("RUN_NOT_FOUND")
     done = world.ctl("graph", "fine.fabro", "-o", "fine.svg", env={**world.env, "PATH": str(world.project)})
     assert done.stderr.startswith("GRAPHVIZ_FAILED") and "apt install graphviz" in done.stderr

@@ -283,7 +283,7 @@ def test_each_fault_has_its_code(world, extension):
 
     for failure, expected in zip(failures, faults.values(), strict=True):
         assert failure.startswith(expected)
-    assert "recursion that never ends" in endless
+    assert "infinite recursion" in endless
     assert str(world.failure("return edition();")).startswith("INVALID_METADATA: edition() takes exactly one object")
 
 

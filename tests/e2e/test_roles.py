@@ -159,7 +159,7 @@ def test_a_restriction_that_has_no_effect_is_a_warning_that_names_the_file(world
     world.write(world.agent_folder / "skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nTidy up.")
     world.settings({"tools": ["!edit"]})
     doubtful = {
-        "foreign": ("---\nexcludeTools: [bash, write]\n---\n", "has `excludeTools`, which is no key of a role's"),
+        "foreign": ("---\nexcludeTools: [bash, write]\n---\n", "has `excludeTools`, which is not a role setting"),
         "listed": ("---\ntools: [read, grep]\n---\n", "restricts no tools"),
         "skilled": ("---\nskills: [tidy]\n---\n", "restricts no skills"),
         "misspelt": ("---\ntools: ['!Bash']\n---\n", "turns off 'Bash', which is no tool. Did you mean 'bash'?"),

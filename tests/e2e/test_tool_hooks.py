@@ -69,7 +69,7 @@ def test_a_guard_that_cannot_decide_refuses_and_one_that_is_not_blocking_only_wa
 
     refused, ran = results(world)
     assert refused == "The hook 'slow' refused this call. It timed out after 100 ms."
-    assert ran.startswith("ran") and ran.endswith("The hook 'lint' objects. Badly formatted.")
+    assert ran.startswith("ran") and ran.endswith("The hook 'lint' found a problem. Badly formatted.")
     assert [each.split("'")[1] for each in warnings(world, run)] == ["slow", "idle"]
 
 

@@ -64,7 +64,7 @@ def test_a_script_can_catch_each_way_in_which_a_saved_one_fails(engine):
     """)
 
     folder = engine.project / ".claude" / "workflows"
-    assert told[0].startswith(f"INVALID_METADATA {folder}/deep.js:2: workflow() goes one level deep")
+    assert told[0].startswith(f"INVALID_METADATA {folder}/deep.js:2: workflow() calls cannot be nested")
     assert told[1] == f"SCRIPT_ERROR {folder}/throws.js:3: no luck"
     assert told[2].startswith(f"INVALID_SYNTAX {folder}/broken.js:2: ")
     assert told[3] == "MISSING_WORKFLOW There is no saved script throw. Did you mean throws?"

@@ -34,7 +34,7 @@ def test_an_edited_environment_holds_for_what_runs_anew(engine):
     configured(engine, body, '[run.sandbox.env]\nMODE = "good"')
     assert engine.status(run).state == "failed"
     engine.result(retry := engine.retry(run, rerun=["check"], script_path="flow/workflow.fabro"))
-    assert "`run.sandbox.env` has changed" in warnings(engine, retry)
+    assert "The new `run.sandbox.env` applies only" in warnings(engine, retry)
 
 
 def test_automatic_approval_outlasts_a_resume_a_fork_and_a_retry(engine):

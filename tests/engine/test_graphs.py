@@ -230,4 +230,4 @@ def test_outside_a_repository_a_graph_works_in_place(engine):
     run = engine.ended(graph, context=engine.context(cwd=str(folder)))
 
     assert (folder / "made").exists() and stages(engine, run)[1] == ("a", "skipped")
-    assert "in no git repository" in engine.status(run).warnings[0]
+    assert "not in a git repository" in engine.status(run).warnings[0]

@@ -54,7 +54,7 @@ def test_they_can_be_looked_at_and_nothing_changes_a_byte_of_them(engine):
     for words in (["resume", killed.name], ["retry", failed.name], ["stop", killed.name], ["delete", done.name]):
         refused = engine.ctl(*words)
         assert refused.returncode == 1 and refused.stderr.startswith("RESUME_INCOMPATIBLE: pi-extensible-workflows")
-    relaunch = refused.stderr.partition("anew: ")[2]
+    relaunch = refused.stderr.partition("script again: ")[2]
     assert engine.obey(relaunch) == """{"it's":1}"""
     assert json.loads(engine.output("doctor", "cleanup", "--older-than-days", 1, "--yes", "--json")) == []
     assert fingerprint(done.parent) == before

@@ -232,6 +232,6 @@ def test_tools_that_cannot_be_called_are_refused(engine):
     assert "needs a Pi" in refused("tools.read()").message
     assert engine.failure("await tools['re' + 'd']()", context=context).code == "UNKNOWN_TOOL"
     assert "withWorktree" in engine.failure("await withWorktree('w', () => tools.read())", context=context).message
-    assert "probed" in engine.failure("return 'read' in tools", context=context).message
+    assert "cannot be listed or tested" in engine.failure("return 'read' in tools", context=context).message
     assert engine.value("tools = ['a']; return tools.length") == 1
     assert engine.model.requests == []

@@ -74,11 +74,11 @@ class GraphSpec(ProgramSpec):
     def warn_of_edit(self, created: RunCreated, context: LaunchContext, method: str) -> None:
         kept, asked = created.sandbox, self.compiled.configuration
         if asked.env != kept.env:
-            context.warn("`run.sandbox.env` has changed, but only for what runs anew. A retry's --rerun forces a node.")
+            context.warn("The new `run.sandbox.env` applies only to nodes that run again. To force one, use --rerun.")
         lacks_sandbox = kept.provider == "local" and asked.sandbox not in (None, "local")
         if (lacks_sandbox or (kept.network and not asked.network)) and not created.dry_run:
             context.warn(
-                f"A {method} keeps its run's sandbox, which is looser than `run.sandbox`. A new run would obey it."
+                f"A {method} keeps its run's sandbox, which is looser than `run.sandbox`. Start a new run to apply it."
             )
 
 
@@ -155,13 +155,13 @@ async def _in_context(
     caller, folder = submission.caller, compiled.configuration.working_dir
     if folder is not None and not submission.earlier:
         if not await (path := anyio.Path(caller.cwd, folder)).is_dir():
-            message = f"`run.working_dir` is {path}, which is no folder. Make it, or mend that."
+            message = f"`run.working_dir` is {path}, which is not a folder. Create it, or correct the setting."
             raise WorkflowError(Code.CONFIG_ERROR, message)
         caller = dataclasses.replace(caller, cwd=str(await path.resolve()))
     is_dry, is_remote = submission.is_dry or compiled.configuration.dry_run, bool(submission.choices.on)
     has_agents = any(nodes_using(compiled.graph, "agent", "prompt")) and not is_remote
     if submission.earlier and is_dry != submission.is_dry:
-        message = "A real run's retry is real. Take `dry_run` out of `run.execution.mode`, or launch a new run."
+        message = "A real run cannot continue as a dry run. Change `run.execution.mode`, or launch a new run."
         raise WorkflowError(Code.CONFIG_ERROR, message)
     context = await launch_context(caller, submission.choices, services, has_agents=has_agents, is_dry=is_dry)
     compiled, unknown = await assign_models(compiled, context if context.has_agents else None, is_remote=is_remote)
@@ -174,7 +174,7 @@ async def _in_context(
     if isinstance(submission.earlier, GraphSpec):
         earlier = submission.earlier.compiled.configuration
         if _written(compiled.configuration, "sandbox", "local") != _written(earlier, "sandbox", "local"):
-            context.warn("A retry or a fork works where its run did. Only a new run obeys another `worktree_mode`.")
+            context.warn("A retry or a fork keeps its run's `worktree_mode`. Start a new run to change it.")
         configuration = replace(compiled.configuration, worktree_mode=earlier.worktree_mode)
     else:
         configuration = await _with_possible_mode(compiled.configuration, context)
@@ -247,8 +247,8 @@ async def _read_revision(file: GraphFile, submission: Submission, services: Serv
     if found.configuration.text not in (None, kept.text):
         if found.slug == earlier.slug:
             return await read_graph(file, submission, services)
-        message = "The run keeps its own configuration, and the TOML file beside this graph is another."
-        fix = "Give that to --script to use it."
+        message = "The run keeps its own configuration, which differs from the TOML file beside this graph."
+        fix = "To use the TOML file, pass it to --script."
         diagnostics.append(Diagnostic("config_unused", "warning", message, None, fix=fix))
     return dataclasses.replace(loaded, compiled=replace(earlier, graph=found.graph), diagnostics=diagnostics)
 
@@ -266,5 +266,5 @@ async def _with_possible_mode(configuration: Configuration, context: LaunchConte
     if configuration.worktree_mode != "never" and not context.is_dry:
         if await git.maybe("rev-parse", "--show-toplevel") is not None:
             return configuration
-        context.warn(f"{git.cwd} is in no git repository, so the graph works in it directly, with no branch or diffs.")
+        context.warn(f"{git.cwd} is not in a git repository, so the graph works there, with no branch or diffs.")
     return replace(configuration, worktree_mode="never")

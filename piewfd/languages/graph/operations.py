@@ -90,7 +90,7 @@ class StageCommitHandler(Handler[StageCommitRequest, LocalContext]):
                 files[name] = await context.pack_large(content)
         if len(files) < len(found):
             stage = self.request.stage
-            context.warn(f"Not all the artifacts of {stage} are kept: a stage may have 100, of up to 10 MB each.")
+            context.warn(f"Some artifacts of {stage} were not kept. A stage may keep 100 files of up to 10 MB each.")
         if files:
             context.emit(ArtifactsKept(scope=context.operation.request.scope, files=files, path=context.path))
 
@@ -211,10 +211,10 @@ class GraphToolHooks:
             if hook_matches(hook, use.event, details):
                 decision = await self._run(context, hook, details)
                 if decision.decision in ("block", "skip") and hook.blocking:
-                    verb = "refused this call" if use.event == "pre_tool_use" else "objects"
+                    verb = "refused this call" if use.event == "pre_tool_use" else "found a problem"
                     return f"The hook {hook.name!r} {verb}. {decision.short_reason}"
                 if decision.decision == "block":
-                    context.warn(f"The hook {hook.name!r} has failed at a {use.event}. It is not blocking.")
+                    context.warn(f"The hook {hook.name!r} failed at {use.event}, but it is not a blocking hook.")
         return None
 
     async def _run(self, context: OperationContext, hook: Hook, details: dict[str, Json]) -> Decision:
@@ -222,7 +222,7 @@ class GraphToolHooks:
         try:
             return decision_in(await run_unlogged(context, hook.command.script, options))
         except WorkflowError as error:
-            context.warn(f"The hook {hook.name!r} could not decide. {error.failure.message}")
+            context.warn(f"The hook {hook.name!r} could not reach a decision. {error.failure.message}")
             return Decision("block", error.failure.message)
 
 

@@ -56,7 +56,7 @@ class FunctionHandler(NestedProgramHandler[FunctionRequest]):
             _require_loaded(name, (await context.resolver.snapshot()).registered)
         definition = await context.resolver.require_function(name)
         if len(context.ancestors) > _DEPTH_LIMIT:
-            message = f"{name} is called from {_DEPTH_LIMIT} functions deep. Look for a recursion that never ends."
+            message = f"The call of {name} is nested in {_DEPTH_LIMIT} functions. Look for infinite recursion."
             raise WorkflowError(Code.SCRIPT_ERROR, message)
         await _validate(request.input, definition.input, f"The input of {name}, of {definition.file},")
         value = value_of(await _run_body(context, definition, request.input))
@@ -95,7 +95,7 @@ async def _run_body(context: LiveContext, definition: FunctionEntry, input: Json
         except HostLost as lost:
             crashes.record(made_progress=len(context.operation.children) > children)
             cause = str(lost)
-    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times under {name}. {cause}")
+    raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times in {name}. {cause}")
 
 
 async def _follow_body(context: LiveContext, exchange: Exchange) -> ProgramResult:

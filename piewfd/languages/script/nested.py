@@ -76,7 +76,7 @@ class WorkflowHandler(NestedProgramHandler[WorkflowRequest]):
         call, spec = context.operation, context.spec
         assert isinstance(spec, SpecWithScripts)
         if any(each.function.script for each in context.ancestors):
-            message = f"workflow() goes one level deep, so a script that it runs cannot call {request.target}."
+            message = f"workflow() calls cannot be nested, so a script that one runs cannot call {request.target}."
             raise WorkflowError(Code.INVALID_METADATA, message)
         script = call.function.script or await context.earlier_script() or await _read(context, spec.scripts, request)
         context.emit(FunctionStarted(path=call.path, script=None if call.function.script else script))

@@ -58,7 +58,7 @@ class SavedScripts:
         near = get_close_matches(name, [each.name for each in scripts], n=1)
         hint = f"Did you mean {near[0]}?" if near else f"Save it in {' or '.join(_PROJECT_FOLDERS)}."
         if not resolver.config.trusted:
-            hint = "The project is not trusted, so its own are left out. `--approve` trusts it."
+            hint = "The project is not trusted, so its scripts are ignored. To trust it, add `--approve`."
         raise WorkflowError(Code.MISSING_WORKFLOW, f"There is no saved script {name}. {hint}")
 
     async def _entry(self, file: Path) -> ScriptEntry:

@@ -233,5 +233,9 @@ def _failure_message(operation: Operation) -> str | None:
     if operation.error:
         return without_tool_output(operation.error).message
     if operation.exit_code != 0:
-        return "A signal ended it." if operation.exit_code is None else f"Exit code {operation.exit_code}."
+        return (
+            "The command was killed by a signal."
+            if operation.exit_code is None
+            else f"Exit code {operation.exit_code}."
+        )
     return None

@@ -25,7 +25,7 @@ export async function invoke(request: Invoke, exchange: Exchange): Promise<Done>
   const { registry } = await exchange.waitFor(cachedProject(request.project));
   const found = registry.find("functions", request.name);
   if (!found) {
-    const advice = "Restore it, and a retry goes on from where it was.";
+    const advice = "Restore the function, then retry the run.";
     throw new Failure("MISSING_WORKFLOW", `No extension registers the function ${request.name} any more. ${advice}`);
   }
 

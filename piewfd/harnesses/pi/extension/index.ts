@@ -56,7 +56,7 @@ const HANDLERS: { [Type in OpeningRequest["type"]]: Handler<Extract<OpeningReque
 /** Check Pi's internals, connect to the daemon, and pass each of its messages to the exchange that it is for. */
 export default async function host(pi: ExtensionAPI): Promise<void> {
   const address = process.env.PIEWF_HOST_SOCKET;
-  if (!address) throw new Error("This extension is for piewfd to load.");
+  if (!address) throw new Error("Only piewfd can load this extension.");
   const isInTerminal = process.env.PIEWF_TERMINAL_FOR !== undefined;
   delete process.env.PIEWF_HOST_SOCKET;
   delete process.env.PIEWF_TERMINAL_FOR;

@@ -136,7 +136,7 @@ class ConfigResolver:
             return "agent"
         if len(given) == 1:
             return given[0]
-        message = f"This has both `{given[0]}` and `{given[1]}`." if given else "This has nothing to run."
+        message = f"Both `{given[0]}` and `{given[1]}` are set." if given else "There is nothing to run."
         self._diagnostics.error("config_value", location, message, "Give either `script` or `command`.")
         return None
 

@@ -59,7 +59,7 @@ def read_layer(path: Path, text: str, diagnostics: Diagnostics) -> Layer:
         cause, _, where = str(error).partition(" (at ")
         line = re.match(r"line (\d+)", where)
         location = Location(str(path), int(line[1]) if line else text.rstrip().count("\n") + 1)
-        fix = 'Write `key = "value"` or `[table]`, each of them once.'
+        fix = 'Write `key = "value"` or `[table]`, and do not repeat a key or a table.'
         raise CompileError("config_syntax", location, f"This is not TOML: {cause}.", fix) from None
     _validate(layer.tables, _FILE, (), layer, diagnostics)
     return layer
@@ -211,7 +211,7 @@ _RUN = {
         "preserve": _FLAG,
         "env": _ENV,
         "local": {"worktree_mode": _enum("always", "clean", "dirty", "never")},
-        **dict.fromkeys(("docker", "daytona", "devcontainer"), "runs are not made in containers"),
+        **dict.fromkeys(("docker", "daytona", "devcontainer"), "piewfd does not run workflows in containers"),
     },
     "checkpoint": {"exclude_globs": _TEXTS},
     "git": {"author": {"name": _TEXT, "email": _TEXT}},

@@ -63,8 +63,8 @@ def _check_placeholder(node: Node, loops: bool) -> None:
         raise _error(node.location, f"The import `{node.id}` has an edge to itself.", "Loop through another node.")
     for key in node.attributes:
         if key not in ("import", "class", *_INHERITED_KEYS):
-            fix = f"Set it in the imported file. An import can carry: class, {', '.join(_INHERITED_KEYS)}."
-            raise _error(node.locate(key), f"The import `{node.id}` cannot carry {quoted(key)}.", fix)
+            fix = f"Set it in the imported file. An import accepts: class, {', '.join(_INHERITED_KEYS)}."
+            raise _error(node.locate(key), f"The import `{node.id}` does not accept {quoted(key)}.", fix)
 
 
 def _build_splice(placeholder: Node, imported: ParsedGraph, diagnostics: Diagnostics) -> _Splice:
@@ -73,7 +73,8 @@ def _build_splice(placeholder: Node, imported: ParsedGraph, diagnostics: Diagnos
     ends = (first.source, final.target)
     names = {name: f"{placeholder.id}.{name}" for name in imported.nodes if name not in ends}
     if names and first is final:
-        raise _error(first.location, "An imported graph goes from start to exit past its nodes.", "Lead through them.")
+        message = "The start of an imported graph leads straight to its exit, so its other nodes never run."
+        raise _error(first.location, message, "Connect the start to the first of them.")
     defaults = {key: value for key, value in placeholder.attributes.items() if key in _INHERITED_KEYS}
     classes = placeholder.classes | dict.fromkeys(filter(None, [class_name(placeholder.id)]))
     nodes = [
@@ -108,9 +109,9 @@ def _boundary_edges(imported: ParsedGraph) -> tuple[Edge, Edge]:
         raise _error(imported.location, message, "Give it one node with shape=Mdiamond and one with shape=Msquare.")
     first, final = (_only_edge(imported, node) for node in (starts[0], exits[0]))
     if first.source != starts[0].id or first.target == first.source:
-        raise _error(first.location, "An edge leads into an imported graph's start.", "Turn it round.")
+        raise _error(first.location, "An edge leads into an imported graph's start.", "Reverse the edge.")
     if final.target != exits[0].id or final.target == final.source:
-        raise _error(final.location, "An edge leads out of an imported graph's exit.", "Turn it round.")
+        raise _error(final.location, "An edge leads out of an imported graph's exit.", "Reverse the edge.")
     return first, final
 
 
@@ -118,7 +119,7 @@ def _only_edge(imported: ParsedGraph, end: Node) -> Edge:
     edges = [edge for edge in imported.edges if end.id in (edge.source, edge.target)]
     if len(edges) != 1:
         message = f"An imported graph's {end.node_type} must have exactly one edge. `{end.id}` has {len(edges)}."
-        raise _error(end.location, message, "Lead them through one node, such as a diamond.")
+        raise _error(end.location, message, "Route the edges through one node, such as a diamond.")
     if key := _routing_key(edges[0]):
         message = f"The edge at an imported graph's {end.node_type} is dropped, so it cannot have `{key}`."
         raise _error(edges[0].locate(key), message, "Set it on the importing graph's edge.")

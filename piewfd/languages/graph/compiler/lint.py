@@ -54,14 +54,14 @@ def _check_start_and_exit(parsed: ParsedGraph, diagnostics: Diagnostics) -> None
         if not nodes:
             diagnostics.error(rule, parsed.location, f"The graph has no {kind} node.", f"Add `{kind} [shape={shape}]`.")
         for extra in nodes[1:]:
-            message = f"`{extra.id}` is a second {kind} node, beside `{nodes[0].id}`."
+            message = f"`{extra.id}` is a second {kind} node. The first is `{nodes[0].id}`."
             diagnostics.error(rule, extra.location, message, f"Keep one node that has shape={shape} or is named {ids}.")
     for edge in parsed.edges:
         if parsed.nodes[edge.target].node_type == "start":
             message = f"`{edge.source}` leads back to the start."
-            diagnostics.error("start_no_incoming", edge.location, message, "Lead it to the node after the start.")
+            diagnostics.error("start_no_incoming", edge.location, message, "Point it at the node after the start.")
         if parsed.nodes[edge.source].node_type == "exit":
-            message = f"The exit leads on to `{edge.target}`."
+            message = f"The exit has an edge to `{edge.target}`."
             diagnostics.error("exit_no_outgoing", edge.location, message, "Remove the edge: a run ends at the exit.")
 
 

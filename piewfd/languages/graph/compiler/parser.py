@@ -224,15 +224,15 @@ def _explain_syntax_error(text: str, offset: int, expected: set[str]) -> tuple[s
     if not rest.strip():
         return "The file ends before the graph does.", "Close each `[` and `{`."
     if is_masked(rest[0]):
-        return "A template puts more than a word outside quotes.", "Put it in quotes, or add `| safe` if it is DOT."
+        return "An unquoted template expands to more than one word.", "Quote it, or add `| safe` if it is DOT."
     if rest.startswith("/*"):
         return "A comment is not closed.", "End it with `*/`."
     if rest.startswith("#"):
         return "A comment cannot begin with `#`.", "Use `//`."
     if rest.startswith("--"):
-        return "Edges have a direction.", "Write `->`."
+        return "Undirected edges are not supported.", "Write `->`."
     if expected <= {"$END", "<END-OF-FILE>"}:
-        return f"{found} comes after the end of the graph.", "A file holds one graph. Look for a `}` too many."
+        return f"{found} comes after the end of the graph.", "A file holds one graph. Look for an extra `}`."
     message, fix = _explain_in_attributes(rest, expected) or _explain_in_statements(rest, last, expected)
     wanted = " or ".join(spelling for name, spelling in _TERMINAL_NAMES.items() if name in expected)
     return message or f"Expected {wanted}, but found {found}.", fix
@@ -265,7 +265,7 @@ def _explain_in_statements(rest: str, last: str, expected: set[str]) -> tuple[st
         case '"':
             return "A name cannot be in quotes.", "Use letters, digits and `_`, and put other text in `label`."
         case ":":
-            return "Nodes have no ports.", "Remove the `:` and what follows it."
+            return "Node ports are not supported.", "Remove the `:` and what follows it."
         case "[" if last == "]":
             return "A statement has one list of attributes.", "Join the two with a comma."
         case ";" if last == "}":

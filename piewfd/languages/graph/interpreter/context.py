@@ -67,7 +67,7 @@ def describe_failure(result: dict[str, Json]) -> str:
     """Describe a failed command by its exit code and the end of its output."""
     code = result["exitCode"]
     streams = [f"{name}: {text[-_QUOTED_CHARS:]}" for name in ("stdout", "stderr") if (text := result[name].strip())]
-    return "\n".join(["A signal ended it." if code is None else f"Exit code {code}.", *streams])
+    return "\n".join(["The command was killed by a signal." if code is None else f"Exit code {code}.", *streams])
 
 
 _ABSENT = object()

@@ -45,14 +45,14 @@ def decision_in(result: dict[str, Json]) -> Decision:
 
 def _printed_decisions(stdout: str) -> list[Decision]:
     objects, rest = _split_objects(stdout[-_SEARCH_LENGTH:])
-    cause = "it is not JSON, or over 32 KB of output follow its start"
+    cause = "it is not JSON, or it is not within the last 32 KB of output"
     if not _DECISION_KEY.search(stdout[:-_SEARCH_LENGTH] + rest):
         try:
             return [msgspec.json.decode(text, type=Decision) for text, value in objects if "decision" in value]
         except (msgspec.DecodeError, RecursionError) as error:
             cause = str(error)
-    fix = 'Have it print {"decision": "proceed"}, or "skip", "block" or "override".'
-    return [Decision("block", f"Its decision cannot be read: {cause}. {fix}")]
+    fix = 'Make it print {"decision": "proceed"}, or "skip", "block" or "override".'
+    return [Decision("block", f"The hook's decision cannot be read: {cause}. {fix}")]
 
 
 def _split_objects(text: str) -> tuple[list[tuple[str, dict[str, Json]]], str]:

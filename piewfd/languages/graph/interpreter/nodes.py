@@ -132,7 +132,7 @@ async def _ask_human(stage: Stage) -> NodeResult:
         updates = {"human.gate.selected": "timeout", "human.gate.label": node.default_choice}
         return NodeResult(jump_to_node=node.default_choice, updates=updates, notes="nobody answered in time")
     if answer is None:
-        message = "Nobody answered in time, and it has no `human.default_choice`."
+        message = "Nobody answered in time, and the node has no `human.default_choice`."
         return failed_result(node.id, message, "canceled", is_retryable=True, wants_retry=True, is_dead_end=True)
     if edge := choices.get(answer):
         updates = {"human.gate.selected": split_hotkey(answer)[0].upper(), "human.gate.label": answer}
@@ -162,7 +162,7 @@ async def _run_child_graph(stage: Stage) -> NodeResult:
     """Run a manager's child graph on a copy of the context, until it ends, must stop, or runs out of time."""
     node, traversal = stage.node, stage.traversal
     if node.child is None:
-        return failed_result(node.id, "It has neither `stack.child_workflow` nor `stack.child_dot_source`.")
+        return failed_result(node.id, "The node has neither `stack.child_workflow` nor `stack.child_dot_source`.")
     condition, interval = node.stop_condition, max(node.poll_interval_ms, 1)
     # A context changes only between stages. So unless the condition holds already, no poll can cut a stage short.
     will_stop = condition is not None and traversal.context.satisfies(condition, NodeResult())
@@ -185,7 +185,7 @@ async def _run_child_graph(stage: Stage) -> NodeResult:
     changed = {key: value for key, value in child.context.values.items() if (key, value) not in before.items()}
     updates = {key: value for key, value in changed.items() if not is_internal_key(key) and key not in _RESULT_KEYS}
     if is_stopped or (will_stop and time_budget.is_exhausted):
-        return NodeResult(updates=updates, notes="its stop condition held")
+        return NodeResult(updates=updates, notes="its stop condition was met")
     if time_budget.is_exhausted and (child.next or child_error):
         message = f"The child graph ran out of time, after {time_budget.limit_ms:.0f} ms. Raise `manager.max_cycles`."
         return failed_result(node.id, message, "deterministic", updates=updates)

@@ -34,7 +34,7 @@ async def fan_out(stage: Stage) -> NodeResult:
     node, traversal, run = stage.node, stage.traversal, stage.traversal.run
     edges = {edge.target: edge for edge in traversal.routes.outgoing[node.id]}
     if not edges:
-        return failed_result(node.id, "No edge leaves it, so it has no branch.")
+        return failed_result(node.id, "The node has no outgoing edges, so it has no branches to run.")
     direct = traversal.routes.common_successor(list(edges))
     join = direct or traversal.routes.meeting_point(node.id, list(edges))
 
@@ -83,7 +83,7 @@ async def fan_in(stage: Stage) -> NodeResult:
     objects = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
     results = [each for each in objects if isinstance(each.get("id"), str) and each.get("status") in _RANKS]
     if not results:
-        return failed_result(node.id, "It has no results to choose from: no parallel node came before it.")
+        return failed_result(node.id, "There are no results to choose from, because no parallel node has run.")
     if all(each["status"] == "failed" for each in results):
         return failed_result(node.id, "All the branches failed.")
     best = adopted = min(results, key=_rank)

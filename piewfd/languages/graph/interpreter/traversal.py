@@ -210,7 +210,7 @@ class Traversal:
             limits["The limit of a dry run, in which every stage succeeds,"] = _DRY_RUN_MAX_VISITS
         for name, limit in limits.items():
             if limit and self.visits[node.id] >= limit and node.handler not in ("start", "exit"):
-                message = f"The run has come to {node.id} {limit} times, and may be stuck in a loop. {name} is {limit}."
+                message = f"The run has reached {node.id} {limit} times, and may be stuck in a loop. {name} is {limit}."
                 raise GraphFailed(message, node.line)
 
     def _conversation_name(self, thread: str) -> str:
@@ -268,7 +268,7 @@ class Traversal:
         move = await self.routes.choose(node, latest, self.context, lambda: driver.call(stage.site, "random", node.id))
         if move is None:
             if latest.failure:
-                message = f"{node.id} failed, and neither an edge nor a `retry_target` leads on."
+                message = f"{node.id} failed, and there is no edge or `retry_target` to follow."
                 raise DeadEnd(f"{message}\n{latest.failure.message}", node.line, latest)
             return None
         move = await self._apply_edge_hooks(stage, move)
@@ -288,7 +288,7 @@ class Traversal:
         if decision.decision != "override":
             return move
         if decision.edge_to is None or decision.edge_to not in self.graph.nodes:
-            raise GraphFailed(f"A hook sent the run on to {decision.edge_to!r}, which is no node. Mend its `edge_to`.")
+            raise GraphFailed(f"A hook set `edge_to` to {decision.edge_to!r}, which is not a node of the graph.")
         return Transition(decision.edge_to, "hook")
 
     def _check_goal_gates(self, to_exit: Transition) -> Transition:

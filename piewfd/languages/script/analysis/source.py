@@ -99,9 +99,9 @@ def _syntax_failure(error_text: str, text: str, line: int | None) -> WorkflowErr
     message = error_text.partition("\n")[0].replace("SyntaxError: ", "")
     lines = text.rstrip().split("\n")
     if line and line > len(lines):
-        line, message = len(lines), "A bracket, quote or comment has no partner by the end of the script"
+        line, message = len(lines), "The script ends with an unmatched bracket, quote or comment"
     elif line and _MODULE_SYNTAX.match(lines[line - 1]):
-        message = "A script cannot import or export, but for a leading `export const meta`. Use `return` for its value"
+        message = "A script cannot import or export, except for a leading `export const meta`. Use `return` instead"
     return WorkflowError(Code.INVALID_SYNTAX, f"{message[:1].upper()}{message[1:]}.", line)
 
 
@@ -138,7 +138,7 @@ def _text(value: Json) -> str | None:
 
 def _unsupported_syntax_error(line: int | None) -> WorkflowError:
     """Build the error for valid JavaScript that tree-sitter cannot parse correctly."""
-    message = "This is valid JavaScript, but too unusual to follow. Write it more plainly, with semicolons."
+    message = "This is valid JavaScript, but piewfd cannot analyze it. Write it more plainly, with semicolons."
     return WorkflowError(Code.INVALID_SYNTAX, message, line)
 
 

@@ -180,7 +180,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
     const usage = `${kind}({ ${join(["name", ...required, ...map(optional, (key) => `${key}?`)], ", ")} })`;
     const { name, ...options } = requireObject(given, `The argument of ${usage}`);
     for (const key of required) {
-      if (options[key] === undefined) throw usageError(`${usage} lacks its ${key}.`);
+      if (options[key] === undefined) throw usageError(`${usage} is missing its ${key}.`);
     }
     for (const key of keys(options)) {
       if (options[key] !== undefined && !includes([...required, ...optional], key)) {
@@ -231,7 +231,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   };
 
   const throwOnListing = () => {
-    throw usageError("The names in `tools` cannot be probed, since a run may be resumed by another Pi. Just call one.");
+    throw usageError("`tools` cannot be listed or tested, since another Pi may resume the run. Call a tool by name.");
   };
 
   const tools = new Proxy(freeze({}), {

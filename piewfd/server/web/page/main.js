@@ -20,7 +20,7 @@ function drawPage() {
   document.body.classList.toggle("drawer", app.isDrawerOpen);
   document.body.classList.toggle("still", Boolean(REPORT) || app.connection !== "live");
   byId("sidebar").hidden = Boolean(REPORT) || app.connection === "locked";
-  const advice = "The daemon does not answer. The page goes on by itself once it does: ";
+  const advice = "The daemon does not answer. The page will reconnect when it does. To start it: ";
   patch(byId("link"), app.connection === "lost" && [advice, h("code", "piewfctl ui")]);
   drawRuns();
   drawHeader(about);

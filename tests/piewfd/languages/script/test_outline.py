@@ -195,7 +195,7 @@ async def test_what_is_computed_is_not_judged(workers):
     [
         (" \n", None, "empty"),
         ("let a;\nlet a;", 2, "redefinition"),
-        ("if (args) {\n  log('x');\n\n", 2, "no partner"),
+        ("if (args) {\n  log('x');\n\n", 2, "unmatched bracket"),
         ("1;\n/(/.test('');\n2;", 2, "regular expression"),
         ("log('x');\nimport fs from 'fs';", 2, "cannot import"),
         ("log('x');\nexport const meta = {};", 2, "cannot import or export"),

@@ -14,8 +14,8 @@ import { type Exchange, Failure } from "../exchange.ts";
 import { interceptQuit } from "../pi-internals.ts";
 import { type Display, RESULT_TOOL } from "../wire.ts";
 
-const HELD_HINT = `/quit gives it back to the run. A valid ${RESULT_TOOL} ends its task.`;
-const WATCHING_HINT = "Type to steer it, Escape to take it over. After /quit it goes on out of sight.";
+const HELD_HINT = `/quit returns the agent to the run. A valid ${RESULT_TOOL} ends its task.`;
+const WATCHING_HINT = "Type to steer the agent, or press Escape to take over. /quit leaves it running.";
 
 /** Pi's interface on one agent. The person either watches it work, or holds it and writes each prompt. */
 export class Terminal {

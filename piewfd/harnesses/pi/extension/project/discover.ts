@@ -54,7 +54,7 @@ function headlessTrust(cwd: string, piAsks: boolean): Trust {
   if (saved !== null) return { trusted: saved, trustSource: "Pi has a saved decision" };
   const policy = new SettingsSnapshot({ cwd, trusted: false }).copy().getDefaultProjectTrust();
   if (policy === "ask" && !piAsks)
-    return { trusted: true, trustSource: "nothing here makes Pi ask", trustedByDefault: true };
+    return { trusted: true, trustSource: "the project has no file that Pi would ask about", trustedByDefault: true };
   return { trusted: policy === "always", trustSource: `Pi's defaultProjectTrust is "${policy}"` };
 }
 

@@ -89,7 +89,7 @@ export async function pinProject({ project, run }: Pin, exchange: Exchange): Pro
 /** Build the `run` that extensions are given. Its signal is the exchange's, which is aborted if the run ends. */
 export function runContext(project: Project, exchange: Exchange, given?: RunInfo): WorkflowRunContext {
   const run = given ?? pins.get(project.pinId)?.run;
-  if (!run) throw new Error("The daemon has not told this host of the run.");
+  if (!run) throw new Error("The daemon has not sent the run's details to this host.");
   const { runId, sessionId, name, description, args } = run;
   const workflow = Object.freeze({ name, ...(description && { description }) });
   return Object.freeze({ cwd: project.cwd, sessionId, runId, workflow, args, signal: exchange.signal });

@@ -222,7 +222,7 @@ function ignoredKeys(frontmatter: object): string[] {
     .filter((key) => key !== "name" && !Object.hasOwn(ROLE, key))
     .map((key) => {
       const advice = /tool/i.test(key) ? ' To take a tool away, put "!name" in `tools`.' : "";
-      return `has \`${key}\`, which is no key of a role's and has no effect.${advice}`;
+      return `has \`${key}\`, which is not a role setting and has no effect.${advice}`;
     });
 }
 

@@ -38,7 +38,7 @@ import { ExternalTranscript, LocalSession, partsOf, textOf, UsageMeter } from ".
 const POLL_MS = 1000;
 const REFERENCE_LIMIT = 1024;
 const ONE_LOCAL_SESSION =
-  "An attempt has one local session, which only its transport's createSession or session can open.";
+  "An attempt can open only one local session, and only from its transport's createSession or session.";
 
 /** Run one attempt of an agent. An uncaught error from one of the project's extensions fails it. */
 export function runAttempt(request: RunAgent, call: AgentCall, exchange: Exchange): Promise<Answered | Failed> {

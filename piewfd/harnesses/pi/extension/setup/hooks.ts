@@ -169,7 +169,7 @@ function requireUsable(wanted: PreparedAgentSession, transport: AgentTransport, 
   // Another transport may have models that Pi does not.
   const name = `${model.provider}/${model.model}`;
   if (transport === localAgentTransport && name !== `${given.provider}/${given.model}` && !models.includes(name)) {
-    const advice = "`pi --list-models` shows those that are.";
+    const advice = "`pi --list-models` lists the available models.";
     throw new Failure("UNKNOWN_MODEL", `chose the model ${name.replace(/\/$/, "")}, which is not available. ${advice}`);
   }
 }

@@ -82,7 +82,7 @@ function startRetry({ runId, subagent, cwd, sessionId }, rerun) {
  */
 export async function rerunLanes(run, lanes) {
   const [titles, paths] = [lanes.map(({ title }) => title), lanes.map(({ id }) => id)];
-  const text = "A retry runs it anew, with all that depends on it, and rolls its worktree back. The rest is reused.";
+  const text = "A retry reruns it and all that depends on it, and rolls back its worktree. The rest is reused.";
   return (await dialog(`Run ${titles.join(", ")} again?`, text, "Run again")) && startRetry(run, paths);
 }
 
@@ -103,6 +103,6 @@ export function steerAgent({ runId }, lane, text) {
 export function respondTo({ runId }, { name, proposalId }, answer) {
   return perform(`respond ${runId} ${name}`, async () => {
     const { accepted } = await call("respond", { runId, name, proposalId, ...answer });
-    if (!accepted) toast("That had been answered already.", "bad");
+    if (!accepted) toast("That question has already been answered.", "bad");
   });
 }

@@ -74,7 +74,7 @@ function recorded(report, method, { kind, path, node }) {
   if (method === "trajectory.timeline") return report.timeline;
   const reply = report.responses[report.places[`${kind ?? method.split(".").at(-1)} ${path ?? node ?? ""}`] ?? -1];
   if (reply?.result) return reply.result;
-  throw new RpcError(reply?.error?.data ?? { code: "INVALID_STATE", message: "The report does not have that." });
+  throw new RpcError(reply?.error?.data ?? { code: "INVALID_STATE", message: "That is not included in this report." });
 }
 
 /** @type {{ended: string[], inactive: string[]}} The daemon writes these into the document. */

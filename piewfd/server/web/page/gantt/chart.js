@@ -36,7 +36,7 @@ export function ganttTools() {
     h("button.button.toggle", { "aria-pressed": app.onlyCritical, title, onclick }, "Critical path"),
     iconButton("minus", "Zoom out (-)", () => zoomBy(2)),
     iconButton("plus", "Zoom in (+)", () => zoomBy(1 / 2)),
-    iconButton("fit", "Show all the time (0)", () => update({ zoom: undefined })),
+    iconButton("fit", "Show the whole run (0)", () => update({ zoom: undefined })),
   );
 }
 

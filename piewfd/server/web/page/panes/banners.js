@@ -24,7 +24,7 @@ export function drawBanners() {
     byId("asks"),
     error &&
       card("error", "failed", `${error.code}${error.line ? `, at line ${error.line}` : ""}`, plain(error.message)),
-    nulls && card("nulls", "stalled", "Not all of it worked", nulls.message),
+    nulls && card("nulls", "stalled", "Some calls returned null", nulls.message),
     waitingOn.slice(0, MOST_BANNERS).map((blocker) => blockerCard(run, blocker)),
     waitingOn.length > MOST_BANNERS &&
       h("p.quiet", `${count(waitingOn.length - MOST_BANNERS, "more question")} will follow.`),

@@ -59,7 +59,7 @@ export function drawInspector() {
     kind && tabs(offered, kind, (text) => update({ text })),
   );
   const maySteer = !REPORT && lane?.kind === "agent" && !hasEnded(lane.state);
-  const label = "Steer: it reads this before its next turn";
+  const label = "Steer the agent: it reads this before its next turn";
   const form = maySteer && textForm(`${run.id} ${lane.id}`, label, "Send", (text) => steerAgent(about, lane, text));
   patch(byId("steering"), form);
   if (lane && kind) readText(run, lane, kind);

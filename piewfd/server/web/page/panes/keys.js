@@ -9,19 +9,19 @@ import { zoomBy } from "../gantt/axis.js";
 import { listedRuns } from "./runs.js";
 
 const KEY_HELP = [
-  ["[ ]", "The run before, the next run"],
-  ["1 2 3 4 5", "A tab"],
+  ["[ ]", "Go to the previous or next run"],
+  ["1 2 3 4 5", "Switch tabs"],
   ["g", "Go to the timeline's rows"],
   ["↑ ↓ j k", "Move; also PgUp, PgDn, Home, End"],
   ["← → h l", "Fold, unfold"],
   ["Enter Esc", "Open the details, close them"],
-  ["n", "The next row that is at work or failed"],
-  ["+ - 0", "Zoom in, out, to all; also Ctrl and the wheel"],
+  ["n", "Go to the next running or failed row"],
+  ["+ - 0", "Zoom in, zoom out, show all; also Ctrl and the wheel"],
   ["z", "Zoom to the row; also a double click"],
-  ["Shift ← →", "Earlier, later; also a drag"],
-  ["c", "Only the critical path"],
+  ["Shift ← →", "Pan left or right; also a drag"],
+  ["c", "Show only the critical path"],
   ["/", "Find a row"],
-  ["t", "Light or dark"],
+  ["t", "Switch between light and dark"],
 ];
 
 export function showKeys() {

@@ -68,7 +68,7 @@ export class Reader {
 export function artifactView({ text: printed, elements }) {
   if (elements) return h("div.prose", elements.map(markdownNode));
   const text = plain(printed);
-  if (!text.trim()) return h("p.quiet", "Nothing.");
+  if (!text.trim()) return h("p.quiet", "This is empty.");
   const excess = text.length - LONGEST_TEXT;
   if (excess <= 0) return h("pre.plain", text);
   const gap = h("span.gap", `${count(excess, "character")} are left out here. piewfctl dump writes them all.`);

@@ -57,7 +57,7 @@ function runEntry(overview) {
   const joined = (/** @type {unknown[]} */ ...parts) => parts.filter(Boolean).join(" · ");
   const doing = joined(obstacles[0] && blockerLabel(obstacles[0]), phase, running && `${running} at work`);
   const kind = (overview.legacy && "read-only") || (run.subagent && "subagent") || (run.simulated && "dry run");
-  const about = joined(kind, run.nulls && `${whole(run.nulls)} gave null`, doing || folderName(run.cwd));
+  const about = joined(kind, run.nulls && `${whole(run.nulls)} returned null`, doing || folderName(run.cwd));
   const isCurrent = Boolean(app.runId) && run.runId.startsWith(app.runId);
   return h(
     "a.entry",

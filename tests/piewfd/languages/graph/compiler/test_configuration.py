@@ -95,7 +95,7 @@ def test_the_environment_reaches_only_what_is_not_secret(configured):
         ("\n[run.hooks]", "config_value", "[[run.hooks]]"),
         ("[run.sandbox]\nenv.PORT = 80", "config_value", "quotes"),
         ('[run.prepare]\ntimeout = "soon"', "config_value", "unit"),
-        ('\n[[run.prepare.steps]]\nscript = "a"\ncommand = ["b"]', "config_value", "both"),
+        ('\n[[run.prepare.steps]]\nscript = "a"\ncommand = ["b"]', "config_value", "Both"),
         ('\n[[run.hooks]]\nscript = "a"', "config_value", "no event"),
         ('\n[[run.hooks]]\nevent = "run_start"\nscript = "a"\nmatcher = "("', "config_value", "regular expression"),
         ('[run]\nmodel.name = "{{ env.GONE }}"', "config_env", "$GONE"),

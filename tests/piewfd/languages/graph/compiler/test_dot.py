@@ -84,7 +84,7 @@ def test_a_type_beats_a_shape_and_older_spellings_are_known(project):
         ("\nstrict digraph G {}", "strict"),
         ("\ngraph G { a -- b }", "begins with `digraph`"),
         ("\ndigraph { a }", "no name"),
-        ("digraph G {\na -- b }", "direction"),
+        ("digraph G {\na -- b }", "Undirected"),
         ("digraph G {\na:n -> b }", "ports"),
         ("digraph G {\na [label=<b>] }", "HTML"),
         ("digraph G {\na -> {b c} }", "grouped"),

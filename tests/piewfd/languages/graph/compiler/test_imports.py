@@ -35,11 +35,11 @@ def test_imports_nest_follow_each_other_and_are_bypassed_if_empty(project):
     ("part", "extra", "said"),
     [
         (CHECKS, "i -> i", "to itself"),
-        (CHECKS, "i [prompt=x]", "cannot carry `prompt`"),
+        (CHECKS, "i [prompt=x]", "does not accept `prompt`"),
         (f"{CHECKS}; lint -> exit", "", "exactly one edge"),
         (f"{CHECKS}; end", "", "one start and one exit"),
         ("start -> a [condition=x]; a -> exit", "", "cannot have `condition`"),
-        ("a; start -> exit", "", "past its nodes"),
+        ("a; start -> exit", "", "straight to its exit"),
         ("start -> exit", "start -> i [label=Go]", "is empty"),
         ('j [import="./flow.fabro"]; start -> j -> exit', "", "flow.fabro -> part.fabro -> flow.fabro"),
     ],

@@ -198,14 +198,14 @@ async def test_a_failure_with_no_edge_takes_its_retry_target_or_fails_the_run(wa
     graph = 'start -> a\na -> exit [condition="outcome=succeeded"]\na -> end_of_line\n' + command("a", "exit 0")
     graph += command("end_of_line", "exit 2 no")
 
-    assert "end_of_line failed, and neither" in (await walk(graph, a=[exits(1)])).failure.message
+    assert "end_of_line failed, and there is no edge" in (await walk(graph, a=[exits(1)])).failure.message
     assert (await walk(graph + "retry_target=a", a=[exits(1)])).path == "a end_of_line a exit"
 
 
 @pytest.mark.parametrize("limit", ["a [max_visits=3]", "max_node_visits=3"])
 async def test_a_visit_limit_fails_the_run_on_reaching_it(walk, limit):
     walked = await walk(f'start -> a -> b -> a\nb -> exit [condition="never"]\n{limit}')
-    assert "has come to a 3 times" in walked.failure.message
+    assert "has reached a 3 times" in walked.failure.message
     assert len(walked.finished("a")) == 2
 
 
@@ -301,7 +301,7 @@ async def test_the_breaker_and_the_visit_limits_reach_into_branches(walk):
     walked = await walk(loop + command("a", "exit 1 same"))
     assert "a has failed 3 times in the same way" in walked.failure.message
     assert len(walked.finished("a")) == 3
-    assert "has come to a 2 times" in (await walk(loop + "a [max_visits=2]")).failure.message
+    assert "has reached a 2 times" in (await walk(loop + "a [max_visits=2]")).failure.message
 
 
 async def test_a_branch_that_fails_with_no_way_on_fails_only_itself(walk):
