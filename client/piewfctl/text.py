@@ -37,7 +37,7 @@ def _is_control(character: str) -> bool:
 
 def tell(message: str) -> None:
     """Print a message on stderr, which leaves stdout to the command's result."""
-    with suppress(BrokenPipeError):  # the exit status must still be the run's
+    with suppress(BrokenPipeError):  # A closed stderr must not change the exit status.
         os.write(sys.stderr.fileno(), f"{printable(message, keep=os.linesep)}\n".encode(errors="replace"))
 
 

@@ -127,7 +127,7 @@ def logs(client: Client, options: Namespace) -> None:
 
 
 class _Printer:
-    """Prints several commands' output by whole lines, each after its title. A single command's passes as it comes."""
+    """Prints the output of several commands as whole lines with titles, or that of one command as it arrives."""
 
     def __init__(self) -> None:
         self.seen: dict[str, Mark] = {}
@@ -150,7 +150,7 @@ class _Printer:
             return self._close(printed, printed.ending)
         *lines, rest = _LINE_END.split(self._unfinished.pop((printed.path, printed.stream), "") + printed.text)
         self._print(printed, lines)
-        if printed.sole and rest.isprintable():  # else an escape code may have been cut in two
+        if printed.sole and rest.isprintable():  # An escape code may be incomplete, so it is held back.
             self._is_mid_line = self._is_mid_line or bool(rest)
             return print(rest, end="", flush=True)
         self._unfinished[printed.path, printed.stream] = rest

@@ -26,7 +26,7 @@ from piewfctl.watch import NEVER_CUT, Layout, View, fetch_all_runs, fetch_run
 
 _POLL_SECONDS = 0.4
 _LEAST_HEIGHT = 4
-_REST_RATIO = 4  # however large the runs, asking takes no more than a fifth of the daemon's time
+_REST_RATIO = 4  # Polling takes at most a fifth of the daemon's time, however large the runs are.
 _NO_DAEMON = "No daemon is running. Start one to continue the runs: piewfctl daemon start"
 
 
@@ -83,7 +83,7 @@ def _show_live(view: View, fetch: Callable[[Client, int], View]) -> None:
         return Group(*lines[:height])
 
     if not view.is_final:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is put back
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # This restores the terminal on exit.
         live = Live(console=console, get_renderable=frame, screen=True, refresh_per_second=8)
         with suppress(KeyboardInterrupt), _keyboard() as wait_for_quit, live, Client(autostart=False) as client:
             pause = _POLL_SECONDS

@@ -83,7 +83,7 @@ class GraphSpec(ProgramSpec):
 
 
 async def _with_settled_mode(configuration: Configuration, sandbox: SandboxPolicy) -> Configuration:
-    """Resolve the modes `clean` and `dirty`. This needs the sandbox, as `git status` runs what a repository names."""
+    """Resolve the modes `clean` and `dirty`. This uses the sandbox, as a repository can make git run programs."""
     if configuration.worktree_mode in ("always", "never"):
         return configuration
     git = Git(sandbox.launch_folder, sandbox.env)
@@ -100,7 +100,7 @@ class GraphFile(NamedTuple):
 
 
 class GraphLanguage(Language):
-    """Takes the submissions that are DOT graphs, or TOML files and names that lead to one."""
+    """The language of DOT graphs, which can be given directly, through a TOML file, or by name."""
 
     spec_type = GraphSpec
 

@@ -1,4 +1,4 @@
-"""Resolve the model of each of a graph's nodes to Pi's name for it. Fabro's files name model and provider apart."""
+"""Resolve each node's model to Pi's name for it. Fabro's files give the model and the provider separately."""
 
 import math
 import re

@@ -30,7 +30,7 @@ from piewfd.operations.shell.handler import ShellHandler, require_fit_for_sandbo
 
 _NAME = re.compile(r"[\w:-]{1,200}")
 _OFTEN_CAUGHT = (Code.MISSING_WORKFLOW, Code.UNKNOWN_AGENT_TYPE)
-"""Scripts try for a plugin's workflow or agent, and catch these, so they only warn."""
+"""These errors only cause a warning, because scripts catch them to see whether a plugin is installed."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class ScriptLanguage(Language):
         """Return the submitted path or, for a word that names no file, that of the saved script with this name."""
         given = submission.script_path
         if given and _NAME.fullmatch(given) and not await anyio.Path(submission.found_in, given).exists():
-            with suppress(WorkflowError):  # the missing file is then the error to report
+            with suppress(WorkflowError):  # The missing file is reported instead.
                 context = await read_context(submission.caller, submission.choices, self.services, has_agents=True)
                 return await self._scripts.file_of(given, context.resolver)
         return given

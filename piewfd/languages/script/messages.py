@@ -66,7 +66,7 @@ class Outline(Message, frozen=True):
     problems: list[Failure]
     """Reasons to refuse it, each with its line."""
     warnings: list[Failure] = []
-    """What will fail if it is reached. They are no reason to refuse it, because it may count on catching them."""
+    """Calls that will fail if they are reached. The script is not refused, because it may catch the errors."""
     undefined_names: dict[str, int | None] = {}
     """The names that only an extension could supply, each with the line where it is first called, if it is."""
     dialect: Dialect | None = None

@@ -1,4 +1,4 @@
-"""Operations whose work is another program, and the one that runs a saved script: `workflow()`."""
+"""Operations that run a nested program, including `workflow()`, which runs a saved script."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -35,14 +35,14 @@ class NestedProgramHandler(Handler[Request, LiveContext]):
 
     async def run(self) -> Json:
         context = self.context
-        async with context.slot("commands"):  # it waits its turn, but leaves the slots to its children
+        async with context.slot("commands"):  # Wait for a slot, then release it for the children to use.
             pass
         try:
             value = await self.run_program()
         except WorkflowError:
             await context.children.cancel()
             raise
-        await context.children.cancel()  # its timers, and calls that a replay did not make again
+        await context.children.cancel()  # This ends its timers, and any calls that a replay did not repeat.
         return value
 
 

@@ -1,4 +1,4 @@
-"""The RPC methods that start a run, say what that would do, or wait for its result."""
+"""The RPC methods that start a run, check or plan one, or wait for its result."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -27,7 +27,7 @@ _Keyed = methods.Launch | methods.Retry | methods.Fork | methods.RunSubagent | m
 
 
 async def launch(request: methods.Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
-    if request.dry_run and request.idempotency_key:  # or the real launch that follows would be given this run
+    if request.dry_run and request.idempotency_key:  # A later real launch must not be given the dry run.
         request = msgspec.structs.replace(request, idempotency_key=f"dry run of {request.idempotency_key}")
 
     async def create(caller: Caller) -> StoredRun:
@@ -54,14 +54,14 @@ async def check(request: methods.Check, peer: Peer, supervisor: Supervisor) -> C
 async def wait(request: methods.Wait, peer: Peer, supervisor: Supervisor) -> RunResult:
     """Wait until the run is inactive, and return its result."""
     run = await supervisor.open(request.run_id)
-    supervisor.services.sessions.claim(run.state, peer.session_sink)  # a new daemon knows nothing of who launched it
+    supervisor.services.sessions.claim(run.state, peer.session_sink)  # A restarted daemon has lost the launch's claim.
     return await _result(run, peer, supervisor)
 
 
 async def _start_once(
     create: Callable[[Caller], Awaitable[StoredRun]], request: _Keyed, peer: Peer, supervisor: Supervisor
 ) -> RunResult:
-    """Create a run and answer the request. One that is repeated with its idempotency key gets the same run."""
+    """Create a run and respond. A repeated request with the same idempotency key gets the same run."""
     caller = await peer.caller(request.context)
     run = await supervisor.once(request.idempotency_key, partial(create, caller))
     return await _response(request, run, peer, supervisor)
@@ -85,7 +85,7 @@ async def _result(run: StoredRun, peer: Peer, supervisor: Supervisor) -> RunResu
 
 
 async def resume(request: methods.Resume, peer: Peer, supervisor: Supervisor) -> RunResult:
-    """Let a paused, interrupted or exhausted run go on."""
+    """Resume a run that is paused, interrupted or out of budget."""
     caller = await peer.caller(request.context)
     with not_found_as(Code.RESUME_INCOMPATIBLE):
         async with supervisor.lock_run(request.run_id) as run:
@@ -139,7 +139,7 @@ async def _draft_retry(request: methods.Retry, caller: Caller, supervisor: Super
 
 
 async def run_subagent(request: methods.RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:
-    """Start a run of one agent. Every other method treats it as the run that it is."""
+    """Start a run of one agent. The other methods treat it like any run."""
     task = Task(request.prompt, request.options, request.worktree)
     return await _start_subagent(task, request, peer, supervisor)
 
@@ -164,7 +164,7 @@ async def _start_subagent(
     task: Task, request: methods.RunSubagent | methods.RetrySubagent, peer: Peer, supervisor: Supervisor
 ) -> RunResult:
     async def create(caller: Caller) -> StoredRun:
-        async with supervisor.locks.on(f"subagents of {caller.session_id}"):  # so that they are counted one by one
+        async with supervisor.locks.on(f"subagents of {caller.session_id}"):  # This keeps the count exact.
             return await supervisor.create(await draft_subagent(task, request, caller, supervisor))
 
     return await _start_once(create, request, peer, supervisor)

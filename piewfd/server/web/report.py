@@ -87,7 +87,7 @@ def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, R
     def index_of(response: Json) -> int:
         return distinct.setdefault(msgspec.json.encode(response), len(distinct))
 
-    @cache  # a thousand agents have one system prompt, and a thousand turns one transcript
+    @cache  # Many agents share a system prompt, and many turns share a transcript.
     def index_of_text(kind: str, artifact: Artifact | Transcript) -> int:
         if elements := render(kind, artifact, redactor.redact_text):
             # They are redacted again, since parsing decodes escapes such as `\_`.

@@ -6,7 +6,7 @@ from piewfd.model.state import RunState
 
 
 def outcome_seq(run: RunState) -> int | None:
-    """Return the `seq` of the run's outcome. An interruption is no outcome, since the session resumes such a run."""
+    """Return the `seq` of the run's outcome. An interrupted run has none, since its session resumes it."""
     return run.moved_seq if run.state in ENDED or run.state == "budget_exhausted" else None
 
 

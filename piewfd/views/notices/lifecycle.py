@@ -30,7 +30,7 @@ def apply_and_report(run: RunState, event: Event, directory: Path) -> list[Lifec
     before: dict[str, OperationStatus | None] = {}
     if isinstance(event, events.OperationEvent):
         before = {event.path: found.state if (found := run.operations.get(event.path)) else None}
-        if found and (parent := run.parent_agent(found.request)):  # a child's end may end its wait
+        if found and (parent := run.parent_agent(found.request)):  # The parent may be waiting for this child.
             before[parent.path] = parent.state
     elif isinstance(event, _AFFECTS_ALL_AGENTS):
         before = {path: operation.state for path, operation in run.unsettled.items()}

@@ -98,7 +98,7 @@ def _as_json(budget: Budget) -> str:
 
 def storage_blocker(cause: str | None) -> Blocker:
     """Describe a log that cannot be written, which the log itself cannot record."""
-    return Blocker("storage", f"The run's log cannot be written: {cause}. It goes on by itself once it can be.")
+    return Blocker("storage", f"The run's log cannot be written: {cause}. The run continues once that is fixed.")
 
 
 def needs_person(blocker: Blocker) -> bool:

@@ -143,7 +143,7 @@ class Grouping:
         request, depth = operation.request, 0
         if request.parent:
             parent, depth = self.operations[request.parent], len(self._run.operations[request.parent].request.scope)
-        else:  # it may name a phase that the script never enters
+        else:  # The request may name a phase that the script never enters.
             parent = self.root if request.phase is None else self.phase(request.phase, request.seq, request.at)
         for end, frame in enumerate(request.scope[depth:_DEPTH_LIMIT], depth + 1):
             if frame.kind == "worktree":
@@ -157,7 +157,7 @@ class Grouping:
         return row
 
     def states(self, row: Row, now: int) -> _States:
-        """Return a row's status, and the state that every client shows it in. One that holds others follows those."""
+        """Return a row's status and its display state. Those of a group are derived from its children."""
         if (operation := row.operation) and row.own_states:
             state, shown = row.own_states
             if operation.only_waits and not operation.is_agent:
@@ -182,11 +182,11 @@ class Grouping:
 def _states_of(operation: Operation, run: RunState) -> _States:
     """Return an operation's status in the tree, and its display state without regard to the clock or its children."""
     state = operation.state
-    if state == "completed":  # a command that exits with an error completes too, but a tick would mislead
+    if state == "completed":  # A command that exits with an error also completes, but is shown as failed.
         return state, "failed" if operation.exit_code != 0 else "reused" if operation.reused_from else state
     if state == "cancelled" and operation.policy.background:
         was_cut_short = run.state != "completed" and operation.path in run.unsettled
-        return state, state if was_cut_short else "completed"  # the program cleared it, or had no need of it
+        return state, state if was_cut_short else "completed"  # The program cancelled it on purpose.
     if state == "queued" and operation.question_name:
         return "paused", "awaiting_input"
     return state, "waiting_for_child" if operation.only_waits else state

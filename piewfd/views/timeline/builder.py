@@ -204,7 +204,7 @@ class TimelineBuilder:
         for above in row.ancestors:
             if above.scope and above.seq == row.seq:  # the scope's row is new
                 self._scope_rows.setdefault((above.phase, above.scope), []).append(above)
-            elif above.scope and len(above.children) == 2:  # it now has a line, under which its first child moves
+            elif above.scope and len(above.children) == 2:  # The scope is now shown, so its first child moves.
                 self._mark_changed([next(iter(above.children.values())).unmerged()])
 
     def _update(self, history: OperationHistory, at: int) -> None:

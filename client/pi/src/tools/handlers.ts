@@ -124,7 +124,8 @@ const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
     const { session } = invocation;
     const { runId, proposalId } = await session.call("resume", { ...params, wait: false, context: session.context() });
     if (!proposalId) return workflowResult(runId, invocation, {});
-    return askToRaiseBudget(runId, proposalId, { ...invocation, foreground: params.foreground }); // A proposal stores no mode.
+    // A budget proposal does not record whether to resume in the foreground.
+    return askToRaiseBudget(runId, proposalId, { ...invocation, foreground: params.foreground });
   },
 
   async workflow_retry(params, invocation) {

@@ -19,7 +19,7 @@ export default function (pi: ExtensionAPI): void {
     try {
       registerWorkflowExtension({ ...about, modelAliases: { [name]: { resolve: () => target } } });
     } catch (error) {
-      // The bundled extension may resolve it itself.
+      // The bundled extension may have registered the same alias.
       if (!(error instanceof WorkflowError && error.code === "DUPLICATE_NAME")) throw error;
     }
   }

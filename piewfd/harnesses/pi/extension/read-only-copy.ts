@@ -11,7 +11,7 @@ export default function inspection(pi: ExtensionAPI): void {
   );
   pi.on("session_shutdown", ({ reason }, { sessionManager }) => {
     const copy = sessionManager.getSessionFile();
-    // Now, or Pi would say how to resume it.
+    // Delete the copy before Pi exits, or Pi would print how to resume it.
     if (reason === "quit" && copy) rmSync(copy, { force: true });
   });
 }

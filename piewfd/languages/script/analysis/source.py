@@ -15,7 +15,7 @@ from piewfd.languages.script.analysis.tree import COMPUTED, FUNCTIONS, Script, S
 from piewfd.languages.script.messages import Header, Limits
 from piewfd.system import files
 
-# Both must compile: a stray `}` can end a method only before `,` or `}`, and a declaration only before neither.
+# A script must compile in both wrappers. A stray `}` can close either of them early, but no text is valid after both.
 _WRAPPERS = (("({async script(){", "\n}})"), ("async function script(){", "\n}"))
 _parser = Parser(Language(tree_sitter_javascript.language()))
 _COMPILED = "compiled"

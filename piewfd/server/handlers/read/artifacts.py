@@ -80,7 +80,7 @@ async def _agent_artifact(run: StoredRun, agent: Operation, kind: ArtifactKind) 
         return Artifact(await _subject(run, agent), "md")
     if kind == "transcript":
         file = anyio.Path(run.directory, agent.agent.attempts[-1].transcript)
-        saved = await file.read_bytes() if await file.exists() else b""  # it is named before it is made
+        saved = await file.read_bytes() if await file.exists() else b""  # Its name is logged before it is created.
         return await anyio.to_thread.run_sync(read_transcript, saved)
     payload = agent.agent.system_prompt if kind == "systemPrompt" else agent.value
     assert payload

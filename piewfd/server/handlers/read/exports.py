@@ -69,7 +69,7 @@ def _write(output: Path, files: Iterable[File]) -> int:
             if "/" in path:
                 made.add(top)
                 (output / path).parent.mkdir(parents=True, exist_ok=True)
-            with open(output / path, "xb", opener=open_private) as file:  # so a second dump to one place stops at once
+            with open(output / path, "xb", opener=open_private) as file:  # A second dump to this folder fails here.
                 made.add(top)
                 file.write(content)
             count += 1

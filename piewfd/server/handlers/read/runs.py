@@ -32,7 +32,7 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
     answer = status(run.state, run.directory, now(), attended=attended, overtaken_by=overtaken_by)
     if await run.journal.try_durable():
         if answer.state in INACTIVE:
-            await supervisor.wait_until_inactive(run)  # whoever reads "completed" will look for result.json next
+            await supervisor.wait_until_inactive(run)  # A client that sees "completed" expects result.json to exist.
         return answer
     async with run.as_stored() as stored:
         answer = status(stored, run.directory)
@@ -61,7 +61,7 @@ async def fresh(indexed: Summary, supervisor: Supervisor) -> Summary:
             return current
         async with run.as_stored() as stored:
             return summary(stored, run.directory)
-    except WorkflowError as error:  # one run's trouble must not hide the others
+    except WorkflowError as error:  # One damaged run must not hide the others.
         return replace(indexed, error=error.failure)
 
 
@@ -87,7 +87,7 @@ async def get_tree(request: GetTree, peer: Peer, supervisor: Supervisor) -> Tree
     if is_stored and answer:
         return answer
     waiting_on = None if is_stored else [storage_blocker(run.journal.disk_error)]
-    async with run.as_stored() if live else nullcontext(run.state) as stored:  # a live state changes under a thread
+    async with run.as_stored() if live else nullcontext(run.state) as stored:  # A thread needs a stable copy.
         return await anyio.to_thread.run_sync(draw, stored, waiting_on)
 
 

@@ -33,7 +33,7 @@ async def send_output(request: GetArtifact, run: StoredRun, live: Run | None, pe
     """Send the output of the requested commands as notifications, and follow it if the request says so."""
     state, unmatched = run.state, set(request.commands)
     followers: list[_CommandFollower] = []
-    opening: list[Operation] = []  # worktrees, which are commands only once their set-up starts
+    opening: list[Operation] = []  # A worktree counts as a command only once its set-up starts.
     looked_at, matches, is_first = 0, 0, True
     while True:
         is_last, seq = not (request.follow and live) or live.became_inactive.is_set(), state.seq
@@ -107,7 +107,7 @@ class _StreamCursor:
     def read(self) -> tuple[int, str]:
         """Return how many characters were read before, and the new text."""
         output, before = self.output, self.characters
-        if output.is_complete:  # from now on it may be rewritten, so an offset means nothing
+        if output.is_complete:  # Complete output may have been rewritten, so the offset is no longer valid.
             return 0, output.text(self.stream)
         new = bytes(getattr(output, self.stream)[self.offset :])
         new = new[: new.rfind(b"\n") + 1] if output.secrets else new  # half of a secret would not be recognised
@@ -155,7 +155,7 @@ class _CommandFollower:
                 yield stream, unseen
 
     async def _stored(self, run: StoredRun) -> dict[Stream, tuple[int, str]]:
-        """Read the logged output. An interrupted command keeps only its two ends, so a client with a part gets none."""
+        """Read the logged output. That of an interrupted command has lost its middle, so it cannot be continued."""
         is_partly_sent = self.mark.stdout or self.mark.stderr
         texts = {} if is_partly_sent and not self.command.command_result else await stored_output(run, self.command)
         return {stream: (0, text) for stream, text in texts.items()}

@@ -76,7 +76,7 @@ export class ProviderErrors {
     this.#isGoverned = await this.#ask(reply.errorMessage, isRetryableAssistantError(reply));
   }
 
-  /** Redact the model's API key, unless it is in the environment. The daemon redacts only those that are. */
+  /** Redact the model's API key, unless it is in the environment, in which case the daemon redacts it. */
   async #redactKey(text: string): Promise<string> {
     const { modelRuntime, model } = this.#session;
     const key = model && (await authOf(modelRuntime, model))?.apiKey;

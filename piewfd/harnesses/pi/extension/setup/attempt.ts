@@ -133,7 +133,7 @@ class Attempt {
     if (validator.isOver) return;
     this.#watch();
     for (const text of notes) await session.steer(text);
-    if (!this.#local) await this.#gate("tools"); // This saves its reference before it spends.
+    if (!this.#local) await this.#gate("tools"); // This logs the session's reference before any cost is incurred.
 
     let reply = await this.#prompt(prepared.initialPrompt ?? "");
     while (!validator.isOver) {

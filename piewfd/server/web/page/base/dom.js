@@ -25,7 +25,7 @@ export function h(selector, first, ...children) {
   const element = /** @type {HTMLElement} */ (document.createElementNS(namespace, tag));
   const { class: more, style, ...rest } = first;
   if (classes.length || more) element.setAttribute("class", [...classes, more || ""].join(" ").trim());
-  if (style) element.style.cssText = String(style); // the policy forbids the attribute, but not this
+  if (style) element.style.cssText = String(style); // The CSP forbids the attribute, but allows this.
   for (const [name, value] of Object.entries(rest)) {
     if (typeof value === "function") Object.assign(element, { [name]: value });
     else if (typeof value === "boolean" && !name.startsWith("aria-")) element.toggleAttribute(name, value);

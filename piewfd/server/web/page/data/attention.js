@@ -24,7 +24,7 @@ const BLOCKER_LABELS = {
   no_remote: "Git remote unreachable",
 };
 
-/** @param {string} kind A blocker's. */
+/** @param {string} kind The kind of the blocker. */
 export function blockerLabel(kind) {
   return BLOCKER_LABELS[kind] ?? "Waiting";
 }

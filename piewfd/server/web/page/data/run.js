@@ -49,7 +49,7 @@ export class Run {
   get now() {
     const { run, at } = this.latest;
     if (isInactive(run.state)) return run.updatedAt;
-    return REPORT ? at : Math.max(at, Math.min(Date.now(), at + 2000)); // it stops while the daemon is unreachable
+    return REPORT ? at : Math.max(at, Math.min(Date.now(), at + 2000)); // The clock stops without a daemon.
   }
 
   #findCriticalPath() {

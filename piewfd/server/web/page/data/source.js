@@ -80,7 +80,7 @@ function recorded(report, method, { kind, path, node }) {
 /** @type {{ended: string[], inactive: string[]}} The daemon writes these into the document. */
 const STATES = JSON.parse(byId("states").textContent ?? "");
 
-/** @param {string} state Of a run or of an operation. */
+/** @param {string} state The state of a run or an operation. */
 export function hasEnded(state) {
   return STATES.ended.includes(state);
 }

@@ -95,7 +95,7 @@ function reframe(start, length) {
 
 /**
  * @param {number} start
- * @param {number} end Both are moments.
+ * @param {number} end Both arguments are timestamps.
  */
 export function zoomTo(start, end) {
   if (!app.run) return;
@@ -114,7 +114,7 @@ export function zoomBy(factor, pivot = 0.5) {
   reframe((1 - length) * pivot, length);
 }
 
-/** @param {number} share Of the width. */
+/** @param {number} share How far to pan, as a share of the visible width. */
 export function panBy(share) {
   if (app.zoom) reframe(share, 1);
 }

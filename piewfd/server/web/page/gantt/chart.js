@@ -57,7 +57,7 @@ export function drawGantt(run) {
 
 /**
  * @param {Run} run
- * @param {boolean} hasChanged Otherwise it has only been scrolled, and the rows that stay are left alone.
+ * @param {boolean} hasChanged False after a mere scroll, when the rows that stay visible are not redrawn.
  */
 export function drawRows(run, hasChanged) {
   const [scroller, holder, rows, span] = [byId("scroller"), byId("rows"), rowsOf(run), shownSpan(run)];

@@ -87,5 +87,5 @@ export function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const wanted = (dataset.theme || system) === "dark" ? "light" : "dark";
   dataset.theme = wanted === system ? "" : wanted;
-  if (!REPORT) localStorage.setItem(THEME_KEY, dataset.theme); // a report may be where there is no storage
+  if (!REPORT) localStorage.setItem(THEME_KEY, dataset.theme); // A report may have no local storage.
 }
