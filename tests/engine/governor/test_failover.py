@@ -28,7 +28,7 @@ def test_an_agent_goes_on_in_its_session_with_its_fallback_and_says_so(engine, r
     assert (status.state, models(engine), engine.lines("marks")) == ("completed", ["echo", "echo", "other"], ["once"])
     assert (event["previous"], event["model"]) == ("scripted/echo", "scripted/other")
     assert (status.agents[0].model, status.agents[0].attempt) == ("scripted/other:off", 1)
-    assert "went on with scripted/other" in status.warnings[0]
+    assert "switched to scripted/other" in status.warnings[0]
 
 
 def test_a_bad_request_or_a_refused_login_is_no_reason_for_it(engine):
