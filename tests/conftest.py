@@ -1,12 +1,14 @@
 import gc
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
 
 from piewfctl.pi.runtime import installed
 
+sys.dont_write_bytecode = False  # Or each worker of each run rewrites the assertions of every test.
 pytest.register_assert_rewrite("tests.support")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -43,4 +45,6 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def runtime():
     """The folder that holds the real `pi` and `node`."""
-    return installed(os.environ) or pytest.fail("Pi is not installed: run `make setup`.")
+    from tests.support.quick_pi import quick_runtime  # Only by now are the assertions of what it imports rewritten.
+
+    return quick_runtime(installed(os.environ) or pytest.fail("Pi is not installed: run `make setup`."))

@@ -1,30 +1,23 @@
 """A real Temporal server on loopback. `python -m tests.support.temporal PREFIX` installs conda-forge's there."""
 
-import fcntl
 import os
-import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
+from tests.support.cache import cached
 from tests.support.world import REPOSITORY, until
 
 _PACKAGE = "temporalio-cli >=1.7"
 
 
 def installed():
-    """The `temporal` command, which is fetched once for all the checkouts and test processes of this user."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "piewf-tests")
-    prefix = cache / "temporal"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "temporal.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (whole := prefix / "whole").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            subprocess.run([sys.executable, "-m", __name__, prefix], cwd=REPOSITORY, check=True)
-            whole.touch()
-    return prefix / "bin" / "temporal"
+    """Return the `temporal` command, which is fetched on first use."""
+
+    def fetch(prefix):
+        subprocess.run([sys.executable, "-m", __name__, prefix], cwd=REPOSITORY, check=True)
+
+    return cached("temporal", fetch) / "bin" / "temporal"
 
 
 def _free_port():

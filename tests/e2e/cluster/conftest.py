@@ -8,8 +8,9 @@ from tests.support.temporal import Server
 from tests.support.world import folder_in_memory
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def temporal():
+    """A server that ends with the module, since it keeps busy even when it has no work."""
     with tempfile.TemporaryDirectory(prefix="piewf-temporal-", dir=folder_in_memory()) as folder:
         server = Server(Path(folder))
         try:
