@@ -51,7 +51,9 @@ class Cluster:
     def configure(self, *, machine="", **settings):
         settings = {"address": self.server.address, "remote": "exchange", **settings}
         lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items() if value is not None]
-        self.world.daemon_settings("\n".join([machine, "[cluster]", *lines]))
+        text = "\n".join([machine, "[cluster]", *lines])
+        # The cluster's own settings may outlast a test, since the next one writes them again.
+        self.world.daemon_settings(text, may_stay=not machine)
 
     def hire(self, *names, flags=()):
         hired = [self.workers.setdefault(name, Worker(self, name, *flags)).start() for name in names]

@@ -48,7 +48,7 @@ class Server:
         with (self._folder / "log").open("a") as log:
             self._process = subprocess.Popen(
                 [installed(), "server", "start-dev", *map(str, options)],
-                env={"HOME": str(self._folder)},
+                env={"HOME": str(self._folder), "GOMAXPROCS": "1", "GOGC": "400"},  # These spare the processor.
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -171,8 +171,8 @@ class World:
     def settings(self, content):
         return self.write(self.agent_folder / "pi-extensible-workflows" / "settings.json", content)
 
-    def daemon_settings(self, text):
-        assert not self.is_shared, "This test needs a daemon of its own: mark it `cold`."
+    def daemon_settings(self, text, may_stay=False):
+        assert may_stay or not self.is_shared, "This test needs a daemon of its own: mark it `cold`."
         self.store.mkdir(mode=0o700, exist_ok=True)
         return self.write(self.store / "daemon.toml", text)
 

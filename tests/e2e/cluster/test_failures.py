@@ -13,8 +13,6 @@ from tests.support.cluster import scratch_cluster
 from tests.support.temporal import Server
 from tests.support.world import alive, bash, until
 
-pytestmark = pytest.mark.cold
-
 
 def agent_that_runs(*commands):
     return f"return agent({json.dumps(chr(10).join(['Work', *map(bash, commands)]))})"
@@ -172,6 +170,7 @@ def test_a_restart_and_a_failure_of_the_script_call_a_worker_off(world, cluster)
     assert not any(map(alive, pids))
 
 
+@pytest.mark.cold
 def test_with_no_server_or_no_worker_status_says_so_and_nothing_is_lost(world, tmp_path, gate):
     server = Server(tmp_path)
     try:

@@ -7,7 +7,6 @@ from datetime import timedelta
 
 import anyio
 import msgspec
-import pytest
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import Worker
@@ -16,8 +15,6 @@ from piewfd.operations.remote.cluster import AttemptRefs
 from piewfd.operations.remote.wire import ACTIVITY, ActivityInput, TaskSpec
 from piewfd.workspaces.git import Git
 from tests.support.world import until
-
-pytestmark = pytest.mark.cold
 
 EQUIPMENT = {"tools": [], "extensions": [], "skills": [], "contextFiles": []}
 

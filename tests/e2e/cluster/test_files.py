@@ -4,14 +4,11 @@ import json
 from pathlib import Path
 
 import anyio
-import pytest
 
 from piewf_protocol.methods import Delete
 from piewfd.operations.remote.cluster import AttemptRefs
 from piewfd.workspaces.git import Git
 from tests.support.world import bash, refusal
-
-pytestmark = pytest.mark.cold
 
 
 def shown(world, run, path, worktree="remote"):

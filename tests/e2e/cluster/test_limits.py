@@ -10,8 +10,6 @@ from piewf_protocol.methods import Attach, Steer
 from tests.support.cluster import Worker
 from tests.support.world import alive, bash, refusal, until
 
-pytestmark = pytest.mark.cold
-
 
 def test_a_budget_stops_a_remote_agent_and_its_session_goes_on_with_another_worker(world, cluster):
     [ada] = cluster.hire("ada")
@@ -31,6 +29,7 @@ def test_a_budget_stops_a_remote_agent_and_its_session_goes_on_with_another_work
     assert len({event["sessionId"] for event in world.events(run, "agent.opened")}) == 1
 
 
+@pytest.mark.cold
 def test_the_days_cap_calls_a_remote_agent_back_until_it_is_raised(world, cluster, gate):
     cluster.configure(machine="daily_cost_usd = 0.0001")
     cluster.hire("ada")
@@ -45,6 +44,7 @@ def test_the_days_cap_calls_a_remote_agent_back_until_it_is_raised(world, cluste
     assert world.status(run).usage.tokens == 110 * len(world.model.requests) == 330
 
 
+@pytest.mark.cold
 def test_remote_agents_take_the_runs_concurrency_and_launches_but_not_the_machines_ceiling(world, cluster):
     cluster.configure(machine="max_agents = 1")
     cluster.hire("ada")
@@ -119,6 +119,7 @@ def test_temporals_own_client_settings_are_the_launchers_and_the_workers(world, 
     until(lambda: [each.kind for each in world.status(encrypted).waiting_on] == ["no_server"])
 
 
+@pytest.mark.cold
 def test_without_the_extra_a_launch_and_a_worker_say_how_to_get_it(world):
     world.write(world.root / "site" / "sitecustomize.py", "import sys; sys.modules['temporalio'] = None")
     world.write("flow.js", "return (await shell('echo here')).stdout")
@@ -132,6 +133,7 @@ def test_without_the_extra_a_launch_and_a_worker_say_how_to_get_it(world):
         assert python.parent == Path(sys.executable).parent
 
 
+@pytest.mark.cold
 def test_what_cannot_work_is_refused_by_name_and_a_dry_run_sends_nothing(world, cluster):
     def refused(script="await shell('true')", **parameters):
         failure = refusal(world.launch, script, **{"on": "q", **parameters})

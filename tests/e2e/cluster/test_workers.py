@@ -9,9 +9,8 @@ from tests.support.cluster import Worker
 from tests.support.tls import TlsProxy
 from tests.support.world import alive, bash, until
 
-pytestmark = pytest.mark.cold
 
-
+@pytest.mark.cold
 def test_a_worker_and_a_daemon_reach_temporal_with_client_certificates(world, cluster, gate):
     with TlsProxy(world.root / "tls", cluster.server.address) as proxy:
         settings = {
