@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores SIGINT, and so would each command that a test means to interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under `nohup`.
 
 
 def pytest_configure(config):
@@ -34,6 +35,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000, 10, 20)  # as in the daemon
         gc.enable()
 
 

@@ -1,17 +1,13 @@
 """A `World` whose daemon runs in a thread of the test's process, with a fake harness and a virtual clock.
 
 All else is real: the socket and its handlers, the supervisor, the governor, the store, the script sandbox, commands
-and git. `piewfctl` runs in the test's process too. Like a real daemon, it starts when a client needs it.
+and git. `piewfctl` and the script workers run in the test's process too. Like a real daemon, it starts when a client
+needs it.
 """
 
 import asyncio
-import faulthandler
-import gc
-import os
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -24,7 +20,6 @@ import pytest
 from structlog.processors import format_exc_info
 from structlog.testing import capture_logs
 
-from piewfctl import cli
 from piewfctl.client import Client
 from piewfd.engine.services import Services
 from piewfd.harnesses.table import DEFAULT_HARNESS
@@ -33,6 +28,7 @@ from piewfd.server.instance import sole_instance
 from piewfd.system.systemd import SystemdNotifier
 from tests.support.fake_harness import FakeHarness
 from tests.support.fake_model import FakeModel
+from tests.support.in_process import ThreadWorker, run_ctl, time_limit
 from tests.support.virtual_clock import VirtualClock
 from tests.support.world import PATIENCE_SECONDS, World, folder_in_memory
 
@@ -109,7 +105,7 @@ class Engine(World):
             return super().ctl(*arguments, **options)
         self._prepare_for(arguments)
         with self.clock.skipping():
-            return _run_cli(list(map(str, arguments)), options.get("cwd", self.project), options.get("env", self.env))
+            return run_ctl(arguments, **{"cwd": self.project, "env": self.env, **options})
 
     def _prepare_for(self, arguments):
         assert arguments[:2] != ("daemon", "stop"), "That would end the test's own process."
@@ -146,30 +142,6 @@ class Engine(World):
     crash = stop_daemon
 
 
-def _run_cli(arguments, cwd, env):
-    with (
-        tempfile.TemporaryFile("w+") as stdout,
-        tempfile.TemporaryFile("w+") as stderr,
-        open(os.devnull) as stdin,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.chdir(cwd)
-        patch.setattr(os, "environ", dict(env))
-        patch.setattr(os, "_exit", sys.exit)
-        patch.setattr(gc, "freeze", lambda: None)
-        for name, value in {
-            "argv": ["piewfctl", *arguments],
-            "stdin": stdin,
-            "stdout": stdout,
-            "stderr": stderr,
-        }.items():
-            patch.setattr(sys, name, value)
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        stdout.seek(0), stderr.seek(0)
-        return subprocess.CompletedProcess(arguments, ended.value.code or 0, stdout.read(), stderr.read())
-
-
 @contextmanager
 def scratch_engine():
     """Provide an `Engine` in a new folder, and fail if its daemon logs an exception."""
@@ -186,8 +158,10 @@ def scratch_engine():
             patch.setattr("watchfiles.awatch", lambda *_, **__: threading.current_thread().watch_edits())
             patch.setattr("piewfd.store.journal._WRITERS", writers)  # The clock watches only new threads.
             patch.setattr("piewfd.server.instance.sync_file_systems", lambda *_: None)  # It syncs the whole disk.
+            patch.setattr("piewfd.languages.script.workers.WorkerConnection", ThreadWorker)
+            patch.setattr("piewfd.languages.script.worker._set_cpu_timer", lambda _: None)  # It would kill the test.
             try:
-                with _time_limit():
+                with time_limit(2 * PATIENCE_SECONDS):
                     yield engine
             finally:
                 engine.close()
@@ -195,20 +169,3 @@ def scratch_engine():
         assert not tracebacks, "\n".join(tracebacks)
     finally:
         shutil.rmtree(root, ignore_errors=True)
-
-
-@contextmanager
-def _time_limit():
-    """Fail a test that waits for an answer that never comes, and show what each thread is doing."""
-
-    def fail(*_):
-        faulthandler.dump_traceback(sys.__stderr__)
-        pytest.fail("The test is stuck.")
-
-    before = signal.signal(signal.SIGALRM, fail)
-    signal.alarm(2 * PATIENCE_SECONDS)
-    try:
-        yield
-    finally:
-        signal.alarm(0)
-        signal.signal(signal.SIGALRM, before)

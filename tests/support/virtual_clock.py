@@ -96,7 +96,7 @@ class _Busy(Exception):
 
 
 def _sleep_counts(clock):
-    """Count how often each other thread has gone to sleep, in this process, its script workers and the client.
+    """Count how often each other thread has gone to sleep, in this process and in the client.
 
     Return None if any is at work. A command counts as work even while it sleeps, because it sleeps on the real clock.
     """
@@ -110,10 +110,8 @@ def _sleep_counts(clock):
                 continue
             if thread.name != own:
                 counts[thread.name] = _sleep_count(thread)
-            for child in _children_of(thread):
-                if b"piewfd.languages" not in Path(f"/proc/{child}/cmdline").read_bytes():
-                    return None
-                counts |= _counts_in_tree(child)
+            if _children_of(thread):
+                return None
         return counts
     except (_Busy, OSError):  # An OSError means that a thread or a process has just ended.
         return None
