@@ -149,7 +149,8 @@ class Governor:
         self._update_circuit(account, policy.replied(self.circuit(account), epoch, now()))
 
     def refused(self, account: Account, epoch: int, trouble: Trouble, refusal: Refusal) -> None:
-        facts = {"epoch": epoch, "in_flight": self.requests[account], "now": now()}
+        # `now` rounds down, which would end a wait a little before the time that the provider stated.
+        facts = {"epoch": epoch, "in_flight": self.requests[account], "now": now() + 1}
         circuit = policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts)
         self._update_circuit(account, circuit)
 
