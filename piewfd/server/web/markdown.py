@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 from piewf_protocol.base import Json
@@ -45,32 +46,31 @@ def render(kind: str, source: Artifact | Transcript, redact: Callable[[str], str
     blocks = source.blocks if isinstance(source, Transcript) else (Block("markdown", source.text),)
     if sum(len(block.text) for block in blocks) > _MAX_LENGTH:
         return None
-    parser, elements = _parser(), []
+    parser, deadline, elements = _parser(), time.thread_time() + _MAX_CPU_SECONDS, []
     for style, written in blocks:
         # Redaction comes before parsing, which could split a secret between elements.
-        elements += _render_block(parser, Block(style, redact(strip_escapes(written))))
+        elements += _render_block(parser, Block(style, redact(strip_escapes(written))), deadline)
     return elements or None
 
 
-def _render_block(parser: "MarkdownIt", block: Block) -> list[Json]:
+def _render_block(parser: "MarkdownIt", block: Block, deadline: float) -> list[Json]:
     style, text = block
     if style == "speaker":
         return [["h3", {"class": f"speaker {text.lower()}"}, text]]
     if style == "markdown" and text.count("|") < _MAX_TOKENS // 3:  # No limit is checked within a table's row.
         with suppress(_TooComplex):
-            if not _has_ragged_table(tokens := parser.parse(text), text):
+            if not _has_ragged_table(tokens := parser.parse(text, {"deadline": deadline}), text):
                 return _elements(tokens)
     return [["pre", {}, text.rstrip()] if style == "code" else ["p", {}, text]]
 
 
+@cache
 def _parser() -> "MarkdownIt":
-    """Make a parser that raises `_TooComplex` at any limit. All that it parses shares one time limit."""
+    """Return the parser. It raises `_TooComplex` at any limit, such as the `deadline` in a parse's environment."""
     from markdown_it import MarkdownIt
 
-    deadline = time.thread_time() + _MAX_CPU_SECONDS
-
     def check_limits(state: Json, *_: object) -> bool:
-        if state.level > _MAX_DEPTH or len(state.tokens) > _MAX_TOKENS or time.thread_time() > deadline:
+        if state.level > _MAX_DEPTH or len(state.tokens) > _MAX_TOKENS or time.thread_time() > state.env["deadline"]:
             raise _TooComplex
         return False
 
@@ -81,6 +81,7 @@ def _parser() -> "MarkdownIt":
     parser.block.ruler.before("table", "limits", check_limits, {"alt": ["paragraph", "blockquote"]})
     parser.inline.ruler.before("text", "limits", check_limits)
     parser.inline.ruler.before("emphasis", "not_emphasis", _keep_literal)
+    parser.parse("text", {"deadline": float("inf")})  # The first parse compiles the rules, which is not thread-safe.
     return parser
 
 
