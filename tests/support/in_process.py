@@ -8,8 +8,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import anyio
@@ -19,7 +17,7 @@ import pytest
 from piewf_protocol.framing import frame
 from piewfctl import cli
 from piewfd.languages.script import messages
-from piewfd.languages.script.worker import Worker
+from piewfd.languages.script.worker import Worker, start_thread
 from piewfd.languages.script.workers import WorkerConnection
 
 
@@ -54,10 +52,7 @@ class ThreadWorker(WorkerConnection):
 
     def __init__(self, limits):
         super().__init__(limits)
-        self._worker, self._thread = Worker(limits), ThreadPoolExecutor(1)
-        usual = threading.stack_size(2 * limits.stack_bytes)
-        self._thread.submit(lambda: None)  # It starts the thread.
-        threading.stack_size(usual)
+        self._worker, self._thread = Worker(limits), start_thread(limits)
 
     async def run(self):
         with self._thread, self.lifetime:

@@ -96,14 +96,22 @@ def _write(data: bytes) -> None:
         unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]
 
 
+def start_thread(limits: Limits) -> ThreadPoolExecutor:
+    """Start a thread whose stack is large enough for a script that reaches its limit."""
+    # The main thread's stack is whatever `ulimit` says, and overflowing it would be a crash instead of an error.
+    usual = threading.stack_size(limits.stack_bytes + _STACK_MARGIN)
+    thread = ThreadPoolExecutor(1)
+    thread.submit(lambda: None)  # An executor starts its thread only when it has work.
+    threading.stack_size(usual)
+    return thread
+
+
 def main() -> None:
     limits = msgspec.json.decode(sys.argv[1], type=Limits)
     os.environ["TZ"] = "UTC"  # A `Date` must format the same way on every machine and under every daemon.
     time.tzset()
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    # The main thread's stack is whatever `ulimit` says, and overflowing it would be a crash instead of an error.
-    threading.stack_size(limits.stack_bytes + _STACK_MARGIN)
-    with ThreadPoolExecutor(1) as thread, suppress(BrokenPipeError):
+    with start_thread(limits) as thread, suppress(BrokenPipeError):
         thread.submit(Worker(limits).serve).result()
 
 
