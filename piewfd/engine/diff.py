@@ -1,23 +1,24 @@
-"""Computes the diff of a run and the earlier runs that it builds on, from git or, if git fails, from the log."""
+"""Computes a run's diff from git, or from the log if git fails, and a node's from its shares of the logged commits."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import msgspec
 
-from piewf_protocol import events
+from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Event, Worktree, WorktreeCommitted
+from piewf_protocol.events import Event, OperationId, Worktree
 from piewf_protocol.results import Diff, WorktreeDiff
-from piewf_protocol.scope import lies_within
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.supervisor import Supervisor
 from piewfd.store import blobs
-from piewfd.views.diff.history import worktree_histories
-from piewfd.views.diff.patches import combine_patches, files_in, logged_patch
+from piewfd.views.diff.history import LoggedPatch, worktree_histories
+from piewfd.views.diff.patches import combine_patches, files_in, logged_patch, notes_on_sharing, split_among
 from piewfd.views.points import find, points_in
 from piewfd.workspaces.git import Git
 
@@ -26,14 +27,14 @@ _PATCH_LIMIT = 40 * 1024 * 1024  # in base64, it still fits a line of the protoc
 
 @dataclass(frozen=True)
 class _Span:
-    """Consecutive commits in one worktree."""
+    """The commits of one worktree that a diff covers, or a node's shares of them."""
 
     worktree: Worktree
-    commits: list[WorktreeCommitted]
+    patches: list[LoggedPatch]
 
     @property
     def ends(self) -> tuple[str, str]:
-        return self.commits[0].previous, self.commits[-1].commit
+        return self.patches[0].previous, self.patches[-1].commit
 
 
 async def diff_of(
@@ -52,56 +53,79 @@ async def diff_of(
         worktrees, node = whole, None  # with the edits that no operation made
     elif node is None and (main := (await supervisor.languages.spec_of(run)).policy(created).prepared_worktree):
         worktrees = {name: each for name, each in worktrees.items() if name == main}  # the others only feed it
-    spans = await anyio.to_thread.run_sync(lambda: list(_spans(worktrees, earlier_runs.history, log, node)))
     git = Git(created.checkout.root if created.checkout else created.cwd, env, limit=_PATCH_LIMIT)
-    changed, size = [], 0
+    if node is None:
+        spans = await anyio.to_thread.run_sync(lambda: list(_whole_spans(worktrees, earlier_runs.history)))
+    else:
+        spans = await anyio.to_thread.run_sync(lambda: list(_node_spans(worktrees, earlier_runs.history, log, node)))
+    changed, notes, size = [], [], 0
     for span in spans:
-        patch = await _from_git(git, span)
+        patch = await _from_git(git, *span.ends) if node is None else None
         if patch is None:
-            patch = await anyio.to_thread.run_sync(_from_log, earlier_runs, span)
+            logged = await anyio.to_thread.run_sync(_read, earlier_runs, span)
+            patch = await _from_log(git, span, logged)
+            notes += notes_on_sharing(logged)
         size += len(patch)
         if size > _PATCH_LIMIT and not stat:
             raise _too_large(span)
         if patch:
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
     lost = [run_id[:8] for run_id in run.lineage_ids if run_id not in earlier_runs.directories]
-    return Diff(changed, [f"The earlier run {each} cannot be read, so its changes are left out." for each in lost])
+    notes += (f"The earlier run {each} cannot be read, so its changes are left out." for each in lost)
+    return Diff(changed, notes)
 
 
-def _spans(worktrees: dict[str, Worktree], history: list[Event], log: list[Event], node: str | None) -> Iterator[_Span]:
+def _whole_spans(worktrees: dict[str, Worktree], history: list[Event]) -> Iterator[_Span]:
     accounts = worktree_histories(history)
-    point = None if node is None else find(points_in(log), node, ended=False)
-    paths = set(point.paths if point else ())
     for name, worktree in worktrees.items():
         commits = accounts[name].commits_to(worktree.tip)
         if commits is None:
             message = f"The log of a run that changed {worktree.branch} cannot be read. Restore it, or use `git diff`."
             raise WorkflowError(Code.RUN_DAMAGED, message)
-        if point:
-            own = [at for at, each in enumerate(commits) if each.path in paths or lies_within(each.path or "", paths)]
-            commits = commits[own[0] : own[-1] + 1] if own and point.worktree in (None, name) else []
         if commits:
             yield _Span(worktree, commits)
 
 
-async def _from_git(git: Git, span: _Span) -> bytes | None:
+def _node_spans(worktrees: dict[str, Worktree], history: list[Event], log: list[Event], node: str) -> Iterator[_Span]:
+    """Yield the files that a node's operations wrote, in this run or in the one that it reuses them from."""
+    point, lineage = find(points_in(log), node, ended=False), Lineage(history)
+    records = [member for path in point.paths for member in lineage.records[path].family()]
+    executions, operations = {each.execution for each in records}, {each.id for each in records}
+    own: defaultdict[str, list[LoggedPatch]] = defaultdict(list)
+    for run_id, event, shares, _ in lineage.files.commits:
+        parts = [each.changes for each in shares if any(not executions.isdisjoint(group) for group in each.authors)]
+        if not shares and OperationId(run_id, event.path or "") in operations:  # what was left at a scope's end
+            parts = [event.changes]
+        own[event.name] += (LoggedPatch(event.previous, event.commit, run_id, each) for each in parts)
+    for name, worktree in worktrees.items():
+        if own[name] and point.worktree in (None, name):
+            yield _Span(worktree, own[name])
+
+
+async def _from_git(git: Git, previous: str, commit: str) -> bytes | None:
     try:
-        return bytes(await git.bytes("diff-tree", "-r", "--patch", "--binary", *span.ends))
+        return bytes(await git.bytes("diff-tree", "-r", "--patch", "--binary", previous, commit))
     except WorkflowError:
         return None
 
 
-def _from_log(earlier_runs: EarlierRuns, span: _Span) -> bytes:
-    """Combine the patches that the logs store for the span's commits. It does blocking I/O."""
-    wanted, patches, directory = set(map(id, span.commits)), [], None
-    for event in earlier_runs.history:
-        if isinstance(event, events.RunCreated):
-            directory = earlier_runs.directories[event.run_id]
-        elif directory and isinstance(event, WorktreeCommitted) and id(event) in wanted:
-            if (patch := logged_patch(msgspec.json.decode(blobs.read(directory, event.changes)))) is None:
-                raise _too_large(span)
-            patches.append(patch)
-    return combine_patches(patches)
+def _read(earlier_runs: EarlierRuns, span: _Span) -> list[dict[str, Json]]:
+    return [
+        msgspec.json.decode(blobs.read(earlier_runs.directories[each.run_id], each.changes)) for each in span.patches
+    ]
+
+
+async def _from_log(git: Git, span: _Span, logged: list[dict[str, Json]]) -> bytes:
+    """Combine the patches that the logs store. Git is asked for one that was too large for that."""
+    patches = []
+    for step, changes in zip(span.patches, logged, strict=True):
+        if (patch := logged_patch(changes)) is None:
+            whole = await _from_git(replace(git, settings=("core.abbrev=no",)), step.previous, step.commit)
+            [patch] = await anyio.to_thread.run_sync(split_among, whole, [changes["files"]])
+        if patch is None:
+            raise _too_large(span)
+        patches.append(patch)
+    return await anyio.to_thread.run_sync(combine_patches, patches)
 
 
 def _described(span: _Span, patch: bytes, stat: bool) -> WorktreeDiff:

@@ -40,6 +40,15 @@ class Call(BaseCommand, frozen=True, tag="call"):
     item_hash: str = ""
     """Within an array's item, a hash of the item's first call, which identifies the item in place of its index."""
     policy: CallPolicy = CallPolicy()
+    after: list[int] | None = None
+    groups: list[list[int]] = []
+    """What it depends on, as in `OperationRequested`. A program that cannot tell leaves that to its frames."""
+
+
+class Racing(BaseCommand, frozen=True, tag="racing"):
+    """Says whether the program now waits for the first of several outcomes, so that their timing decides its course."""
+
+    is_racing: bool
 
 
 class Cancel(BaseCommand, frozen=True, tag="cancel"):
@@ -109,7 +118,7 @@ class Threw(BaseCommand, frozen=True, tag="threw"):
 
 ProgramResult = Returned | Threw
 MarkerCommand = Entered | Left | Phase | Log | Nulled | Annotate
-ProgramCommand = Call | Cancel | MarkerCommand | ProgramResult
+ProgramCommand = Call | Cancel | Racing | MarkerCommand | ProgramResult
 Activation = list[ProgramCommand]
 """The commands that a program emits, in order, until it has to wait."""
 

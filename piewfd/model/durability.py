@@ -26,6 +26,7 @@ _SYNCED = FileNeeds(changes_files=True, is_barrier=True)
 _CHEAP_EVENTS = (
     events.OperationRequested,
     events.OperationReused,
+    events.ReuseRefused,
     events.Marker,
     events.ShellStarted,
     events.ToolStarted,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.budget import Accounting, BudgetSnapshot, Usage
@@ -69,7 +70,9 @@ class Operation(Struct):
     remote: RemoteAttempt | None = None
     """Its latest dispatch to remote workers."""
     changes: list[Payload] = []
-    """The patch of each commit that records its edits."""
+    """Its share of each commit that records its edits."""
+    has_lost_edits: bool = False
+    """Whether its worktree was removed with edits of its own that no commit had."""
     artifacts: dict[str, Payload] = {}
 
     children: list["Operation"] = []
@@ -148,6 +151,11 @@ class Operation(Struct):
         if type(self.progress) is FunctionProgress:
             return True
         return self.is_work and not self.remote and self.worktree is None
+
+    @property
+    def may_have_edits(self) -> bool:
+        """Whether it has run a command or a tool that can write, on this machine."""
+        return self.is_work and not self.remote and (self.agent.has_edits if self.is_agent else self.starts > 0)
 
     def descendants(self) -> Iterator["Operation"]:
         for child in self.children:
@@ -300,9 +308,12 @@ class Operation(Struct):
             self.started_at = self.started_at or event.at
             if isinstance(event, _Start):
                 self.starts += 1
+                self.has_lost_edits &= self.is_agent  # any other kind starts from its beginning
         match event:
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
                 self.outcome = event
+            case events.ReuseRefused():
+                self.request = replace(self.request, cause=event.cause)
             case events.RemoteDispatched():
                 last = self.remote
                 self.remote = RemoteAttempt(event, last.number + 1, last.losses) if last else RemoteAttempt(event, 1, 0)

@@ -59,8 +59,10 @@ class AgentProgress(Struct):
     """The files that it is about to change, by tool call."""
     written: set[str] = set()
     last_file: str | None = None
+    has_edits: bool = False
+    """Whether it has used a tool that can write."""
     has_unsaved_edits: bool = False
-    """Whether it has used a tool that can write since its last saved turn."""
+    """Whether it has since its last saved turn."""
     steering: list[str] = []
     attachment: Attachment | None = None
     """Set while a terminal has its session. It survives a restart, so the next daemon waits for that terminal."""
@@ -77,6 +79,7 @@ class AgentProgress(Struct):
             case events.ToolStarted():
                 self.tools_running[event.call] = event.name
                 self.has_unsaved_edits |= event.name not in READ_ONLY_TOOLS
+                self.has_edits |= self.has_unsaved_edits
                 if event.file:
                     self.last_file = self.writing[event.call] = event.file
             case events.ToolEnded():

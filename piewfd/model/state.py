@@ -270,7 +270,7 @@ class RunState(msgspec.Struct):
                 self._requeue_stopped_agents()
                 self.budget = BudgetState(event.budget, self.budget.version + 1)
             case events.WorktreeCreated():
-                self.worktrees[event.worktree.name] = event.worktree
+                self._note_checkout(event.worktree)
             case events.WorktreeBaseMoved():
                 self.base, self.base_seq = event.base, event.seq
             case events.WorktreeProvided():
@@ -284,8 +284,10 @@ class RunState(msgspec.Struct):
                 self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
                 if isinstance(event, events.WorktreeRolledBack):
                     del self.rollbacks[event.name]
-                elif event.path:
-                    self.operations[event.path].changes.append(event.changes)
+                else:
+                    self._credit_commit(event)
+            case events.RollbackPlanned():
+                self.rollbacks[event.rollback.worktree] = event.rollback
             case events.ArtifactsKept():
                 if event.path:
                     self.operations[event.path].artifacts |= event.files
@@ -295,6 +297,17 @@ class RunState(msgspec.Struct):
         self.active_ms += active_ms
         if self.state != was:
             self.moved_seq = event.seq
+
+    def _note_checkout(self, worktree: Worktree) -> None:
+        if (before := self.worktrees.get(worktree.name)) and before.checked_out:  # the folder is gone
+            for operation in self.unsettled.values():
+                operation.has_lost_edits |= operation.worktree == worktree.name and operation.may_have_edits
+        self.worktrees[worktree.name] = worktree
+
+    def _credit_commit(self, commit: events.WorktreeCommitted) -> None:
+        for share in commit.shares or [events.Share([[commit.path]] if commit.path else [])]:
+            for path in dict.fromkeys(path for group in share.authors for path in group):
+                self.operations[path].changes.append(share.changes or commit.changes)
 
     def _apply_marker(self, event: events.Marker) -> None:
         emitter = self.operations[event.emitter].function if event.emitter else self

@@ -200,5 +200,8 @@ class OperationContext(ABC):
     def relocation_notes(self) -> list[str]:
         """Return what to tell an agent whose conversation began in another folder."""
 
+    async def before_tools(self) -> None:  # noqa: B027 - on a worker, each operation has a checkout of its own
+        """Get ready to tell the files of an agent's next tool calls from those of other operations."""
+
     async def save_files(self) -> None:  # noqa: B027 - a worker saves them by itself
         """Snapshot the operation's files, so that a power cut goes back no further."""

@@ -123,12 +123,13 @@ async def _recording_files(work: Work, context: LocalContext) -> Json:
     if context.operation.worktree is None or context.operation.is_internal:
         return await work()
     await context.worktrees.prepare(context)
-    try:
-        value = await work()
-    except WorkflowError:
+    with context.worktrees.in_use(context.operation):
+        try:
+            value = await work()
+        except WorkflowError:
+            await _commit_edits(context)
+            raise
         await _commit_edits(context)
-        raise
-    await _commit_edits(context)
     return value
 
 

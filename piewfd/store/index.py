@@ -15,7 +15,7 @@ from piewf_protocol.results import Summary
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.store.database import Database
 
-_VERSION = 4
+_VERSION = 5
 _SCHEMA = """
     CREATE TABLE runs (
         id TEXT PRIMARY KEY, cwd TEXT, created_at INTEGER, active INTEGER, ended INTEGER, key TEXT, needs TEXT,

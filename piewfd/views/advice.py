@@ -98,7 +98,7 @@ def _manual_fix_advice(run: RunState, checks: list[Operation]) -> Iterator[Advic
             if any(check.changes or (check.inherited and check.inherited.changes) for check in own):
                 purpose = (
                     "The check changed files that git does not ignore, so running it again also rolls back a fix by "
-                    "hand. To look at the files"
+                    "hand to those. To fix others before you retry"
                 )
             yield Advice(purpose, f"cd {word(worktree.cwd)}")
 

@@ -85,6 +85,8 @@ class Sidecar:
         """Python's bytecode, which the run's worktrees share."""
         self.setup_begun = folder / "setup-begun"
         """If this exists and set-up is not logged as done, all uncommitted changes came from set-up."""
+        self.set_aside = folder / "set-aside"
+        """Holds the files that a rollback has taken out of the worktree, and that no commit has."""
         self.suspect = folder / "suspect"
         """Exists from a power cut until the worktree is rebuilt."""
         self.earlier_git = folder / "earlier-git"
@@ -101,6 +103,6 @@ class Sidecar:
         return Sidecar(self.folder / "modules" / slug(path))
 
     def clear(self) -> None:
-        """Remove everything except the records of the branch, which outlives the worktree's files."""
-        for entry in set(self.folder.glob("*")) - {self.replaceable.path, self.added_by_hand.path}:
+        """Remove everything except what outlives the worktree's files: the branch's records, and what is set aside."""
+        for entry in set(self.folder.glob("*")) - {self.replaceable.path, self.added_by_hand.path, self.set_aside}:
             remove_tree(entry)

@@ -274,6 +274,10 @@ class Summary(Message, frozen=True):
     """Left out if it equals `state`."""
     clock_running: bool = False
     """Whether the duration in `usage` is growing, so that a client may keep counting."""
+    is_retry: bool = False
+    """Whether it is a retry of `parent_run_id`."""
+    carried: Usage | None = None
+    """The part of `usage` that the runs before a retry spent. A list of runs leaves that out, so its rows add up."""
 
 
 class Stopped(Message, frozen=True):

@@ -50,7 +50,7 @@ class Paper:
 
     def __init__(self, log, choose, earlier=()):
         self.log, self.performed, self._choose = list(log), [], choose
-        self.earlier = self
+        self.earlier, self.clock = self, None
         self.state, self._lineage = RunState.of(log[0]), Lineage() if earlier else None
         for event in log[1:]:
             self.state.apply(event)
@@ -86,7 +86,10 @@ class Paper:
     async def wait_out_pause(self):
         pass
 
-    async def carry_out(self, work, has_outcome):
+    async def keep_files(self, operation):
+        pass
+
+    async def carry_out(self, work, has_outcome, seconds=None):
         self.performed += [operation.path for _, operation in work]
         for outcome in self._choose(list(self.state.unsettled)):
             self.append(outcome)

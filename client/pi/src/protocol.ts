@@ -540,6 +540,8 @@ export interface Listed {
   nulls?: number;
   displayState?: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
   clockRunning?: boolean;
+  isRetry?: boolean;
+  carried?: Usage;
   legacy?: boolean;
 }
 
@@ -924,6 +926,8 @@ export interface Summary {
   nulls?: number;
   displayState?: "awaiting_input" | "budget_exhausted" | "completed" | "failed" | "interrupted" | "paused" | "pausing" | "queued" | "running" | "stopped" | "needs_person" | "stalled" | "waiting";
   clockRunning?: boolean;
+  isRetry?: boolean;
+  carried?: Usage;
 }
 
 /** What has changed in a run since the event `after`. */

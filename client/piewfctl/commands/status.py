@@ -51,7 +51,9 @@ def list_runs(client: Client, options: Namespace) -> None:
         for run in runs:
             started = local_time(run.created_at)
             took, cost = duration(run.usage.duration_ms), "dry run" if run.simulated else dollars(run.usage.cost_usd)
-            note = "read-only" if run.legacy else count(run.nulls, "null") if run.nulls else None
+            retry_of = f"retry of {run.parent_run_id[:8]}" if run.is_retry and run.parent_run_id else None
+            notes = [retry_of, "read-only" if run.legacy else count(run.nulls, "null") if run.nulls else None]
+            note = ", ".join(filter(None, notes))
             rows.append((run.run_id[:8], run.workflow_name, _state(run, note), started, took, cost, run.cwd))
         print_table([row if options.all else row[:-1] for row in rows], spare=["TOOK", "STARTED", "FOLDER"])
     if not options.all and len(runs) >= _RECENT_RUNS:

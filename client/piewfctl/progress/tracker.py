@@ -121,7 +121,7 @@ class ProgressTracker:
                 return Update("plain", "Ended what was left running in the background", f"by {', '.join(names)}{more}")
             case events.WorktreeCreated():
                 return Update("plain", f"worktree {event.worktree.name}", event.worktree.branch)
-            case events.WorktreeRolledBack():
+            case events.WorktreeRolledBack() if event.backup:
                 return Update("warning", f"worktree {event.name} is rolled back", f"what it held is in {event.backup}")
             case events.BudgetCrossed(crossing="soft"):
                 return Update("warning", f"The soft limit on {', '.join(event.dimensions)} is reached: agents wrap up.")

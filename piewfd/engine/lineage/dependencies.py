@@ -1,94 +1,160 @@
-"""Tracks what a call may depend on: the outcomes that its program had received when it made the call.
+"""Sets of outcomes, as a graph in which each outcome points at those that its call depended on.
 
-Those are the earlier outcomes in its own scope, in the enclosing scopes, and in the branches that had ended. A parallel
-branch does not depend on its siblings. The sets are trees that share their nodes, so storing and searching all of a
-run's takes linear space and time.
+A set stands for its members and all that they depend on. Equal unions are one object, so comparing the dependencies of
+a call that has not changed takes constant time, and a run's graph takes linear space.
 """
 
-from collections.abc import Callable
+import heapq
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
-from piewf_protocol.scope import FrameId
+from piewf_protocol.events import OperationRequested
 
-Fact = TypeVar("Fact")
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class _Pair:
-    earlier: "Predecessors"
-    later: "Predecessors"
+_FIRST, _SECOND, _BOTH = 1, 2, 3
 
 
-Predecessors = _Pair | str | None
-"""The operations that came before a call, in order: none, one path, or two such sets joined."""
+@dataclass(eq=False, slots=True)
+class Node:
+    """An outcome, or a union."""
+
+    number: int
+    """Is higher than its parents'."""
+    run: int
+    """The number of the latest run that made one of its outcomes."""
+    parents: frozenset["Node"]
+    is_outcome: bool = False
 
 
-def concatenate(earlier: Predecessors, later: Predecessors) -> Predecessors:
-    return _Pair(earlier, later) if earlier and later else earlier or later
+class Dependencies(NamedTuple):
+    """One set of outcomes, in two graphs. They differ only in what counts as the same outcome."""
+
+    exact: Node
+    """An operation that runs again has another outcome."""
+    loose: Node
+    """One that is only repeated keeps its outcome: a failure that fails again, and the commands that follow it."""
 
 
-class Status(Enum):
-    """Whether the present run has repeated an earlier call's predecessors."""
-
-    SATISFIED = auto()
-    MISSING = auto()
-    """One of them had completed, and has not been requested again."""
-    PENDING = auto()
-    """One of them had failed and is running again, so those after it may yet be requested."""
+_EMPTY = Node(0, 0, frozenset())
+NOTHING = Dependencies(_EMPTY, _EMPTY)
 
 
-class PredecessorSearch:
-    """Finds the first predecessor whose status is not `SATISFIED`, and caches the answer for each subtree."""
+class DependencyGraph:
+    """Makes and compares the sets of all the runs of a lineage."""
 
-    def __init__(self, status_of_path: Callable[[str], Status]) -> None:
-        self._status_of_path = status_of_path
-        self._known: dict[_Pair, Status] = {}
-        self._provisional: list[_Pair] = []
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._unions: dict[frozenset[Node], Node] = {}
+        self._compared: dict[tuple[Node, Node], bool] = {}
 
-    def status_of(self, predecessors: Predecessors) -> Status:
-        stack = [predecessors] if isinstance(predecessors, _Pair) and predecessors not in self._known else []
-        while stack:  # no recursion, since the tree is as deep as its run is long
-            pair = stack[-1]
-            parts = pair.earlier, pair.later
-            if unknown := [part for part in parts if isinstance(part, _Pair) and part not in self._known]:
+    def outcome(self, after: Node, run: int) -> Node:
+        return Node(next(self._numbers), run, frozenset({after}), is_outcome=True)
+
+    def union(self, sets: list[Dependencies]) -> Dependencies:
+        if len(sets) == 1:
+            return sets[0]
+        return Dependencies(self._union(each.exact for each in sets), self._union(each.loose for each in sets))
+
+    def _union(self, nodes: Iterable[Node]) -> Node:
+        members = set(nodes) - {_EMPTY}
+        members -= {parent for each in members if each.is_outcome for parent in each.parents}
+        if len(members) < 2:
+            return members.pop() if members else _EMPTY
+        if (key := frozenset(members)) not in self._unions:
+            self._unions[key] = Node(next(self._numbers), max(each.run for each in key), key)
+        return self._unions[key]
+
+    def are_equal(self, first: Node, second: Node) -> bool:
+        """Tell whether two sets hold the same outcomes, however they were put together."""
+        if first is second or first.run != second.run:
+            return first is second
+        if (first, second) not in self._compared:
+            self._compared[first, second] = _hold_same_outcomes(first, second)
+            if self._compared[first, second] and first.is_outcome:
+                # A shortcut, or each step of a loop that awaits one old promise would search all the steps before it.
+                first.parents |= {each for each in second.parents if each.number < first.number}
+        return self._compared[first, second]
+
+
+def _hold_same_outcomes(first: Node, second: Node) -> bool:
+    """Walk down from both, the latest node first, until all that is left is reached from both. Git finds bases so."""
+    sides = {first: _FIRST, second: _SECOND}
+    queue, one_sided = sorted((-each.number, each) for each in sides), 2
+    while one_sided:
+        node = heapq.heappop(queue)[1]
+        if (side := sides[node]) != _BOTH:
+            if node.is_outcome:
+                return False
+            one_sided -= 1
+        for parent in node.parents:
+            if parent not in sides:
+                sides[parent] = side
+                one_sided += side != _BOTH
+                heapq.heappush(queue, (-parent.number, parent))
+            elif sides[parent] not in (side, _BOTH):
+                sides[parent] = _BOTH
+                one_sided -= 1
+    return True
+
+
+def followers_of(outcomes: Iterable[Dependencies]) -> Callable[[Dependencies], bool]:
+    """Return a test of whether a set holds any of those outcomes. All its uses together take linear time."""
+    known = {each.exact: True for each in outcomes}
+
+    def holds_any(dependencies: Dependencies) -> bool:
+        stack = [dependencies.exact]
+        while stack:  # no recursion, since the graph is as deep as its run is long
+            if stack[-1] in known:
+                stack.pop()
+            elif unknown := [each for each in stack[-1].parents if each not in known]:
                 stack += unknown
-                continue
-            first = self._cached_status(pair.earlier)
-            self._known[stack.pop()] = self._cached_status(pair.later) if first is Status.SATISFIED else first
-            if self._known[pair] is not Status.SATISFIED:
-                self._provisional.append(pair)
-        return self._cached_status(predecessors)
+            else:
+                known[stack[-1]] = any(known[each] for each in stack[-1].parents)
+        return known[dependencies.exact]
 
-    def forget_unsatisfied(self) -> None:
-        """Forget the cached answers other than `SATISFIED`. Call it when a retried operation has its outcome."""
-        while self._provisional:
-            self._known.pop(self._provisional.pop(), None)
-
-    def _cached_status(self, predecessors: Predecessors) -> Status:
-        if predecessors is None:
-            return Status.SATISFIED
-        return self._known[predecessors] if isinstance(predecessors, _Pair) else self._status_of_path(predecessors)
+    return holds_any
 
 
-class ScopeDataflow(Generic[Fact]):
-    """One fact for each scope. A scope starts with its parent's fact, and is joined into the parent when it ends."""
+class ProgramDependencies:
+    """Works out what each call of one program depends on, in the two ways in which a log can say so."""
 
-    def __init__(self, nothing: Fact, join: Callable[[Fact, Fact], Fact]) -> None:
-        self._join = join
-        self._known: dict[FrameId, Fact] = {(None, 0): nothing}
-        self._outer: dict[FrameId, FrameId] = {}
+    def __init__(self, graph: DependencyGraph, start: Dependencies) -> None:
+        """`start` is what the operation that runs the program depends on."""
+        self._graph, self._start = graph, start
+        self._outcomes: dict[int, Dependencies] = {}
+        self._groups: list[Dependencies] = []
+        self._grouped_for: str | None = None
+        self._frames = {0: start}
+        self._outer: dict[int, int] = {}
 
-    def at(self, place: FrameId) -> Fact:
-        return self._known[place]
+    def awaited_by(self, request: OperationRequested) -> Dependencies | None:
+        """Return what the call's code has awaited, if its program can tell."""
+        if request.after is None:
+            return None
+        if self._grouped_for != request.path:  # a request is seen twice: to decide on it, and once it is logged
+            self._grouped_for = request.path
+            for group in request.groups:
+                self._groups.append(self._named(group))
+        return self._named(request.after)
 
-    def add(self, place: FrameId, fact: Fact) -> None:
-        self._known[place] = self._join(self._known[place], fact)
+    def _named(self, names: list[int]) -> Dependencies:
+        sets = [self._outcomes[name] if name > 0 else self._groups[-name - 1] for name in names]
+        return self._graph.union(sets or [self._start])
 
-    def enter(self, place: FrameId, outer: FrameId) -> None:
-        self._outer[place] = outer
-        self._known[place] = self._known[outer]
+    def in_frame(self, frame: int) -> Dependencies:
+        """Return the outcomes so far of that frame, of those around it, and of those that have ended in it."""
+        return self._frames[frame]
 
-    def leave(self, place: FrameId) -> None:
-        self.add(self._outer[place], self._known[place])
+    def enter(self, frame: int, outer: int) -> None:
+        self._frames[frame], self._outer[frame] = self._frames[outer], outer
+
+    def leave(self, frame: int) -> None:
+        self._add(self._outer[frame], self._frames[frame])
+
+    def settle(self, call: int, frame: int, outcome: Dependencies) -> None:
+        self._outcomes[call] = outcome
+        self._add(frame, outcome)
+
+    def _add(self, frame: int, more: Dependencies) -> None:
+        self._frames[frame] = self._graph.union([self._frames[frame], more])

@@ -14,7 +14,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, ForkPoint, OperationEffects, Payload
 from piewfd.engine.archive.archive import Archive
 from piewfd.engine.archive.record import StoredRun, read_events
-from piewfd.engine.lineage.lineage import CachedResult, Lineage
+from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.lineage.records import Record, is_worth_continuing
 from piewfd.model.operation import Operation
 from piewfd.store import blobs, layout
 from piewfd.store.journal import Journal
@@ -59,7 +60,7 @@ class EarlierRuns:
         """Return the JSON of a value in that run's log."""
         return await blobs.fetch(self.directories[run_id], payload)
 
-    async def effects_of(self, cached: CachedResult, pack: Callable[[object], Payload]) -> OperationEffects:
+    async def effects_of(self, cached: Record, pack: Callable[[object], Payload]) -> OperationEffects:
         """Copy the effects of a cached operation and its descendants, so that the retry's log stands alone."""
 
         async def copied(payload: Payload) -> Payload:
@@ -74,7 +75,7 @@ class EarlierRuns:
             artifacts={name: await copied(content) for each in effects for name, content in each.artifacts.items()},
         )
 
-    async def carry_over(self, cached: CachedResult, agent: Operation, journal: Journal) -> None:
+    async def carry_over(self, cached: Record, agent: Operation, journal: Journal) -> None:
         """Give an unfinished agent the model and tools that it had, and its session if that is worth continuing."""
         if agent.agent.prepared or agent.agent.attempts or (prepared := cached.operation.agent.prepared) is None:
             return
@@ -85,7 +86,8 @@ class EarlierRuns:
                 carried = partial(events.AgentCarried, path=agent.path, source=cached.run_id, transcript=transcript)
                 journal.append(carried(spent=attempt.spent, section=attempt.section))
         if not cached.operation.remote:  # a worker's tools and paths are its own
-            journal.append(msgspec.structs.replace(prepared, resources=journal.pack(resources, repeats=True)))
+            packed = journal.pack(resources, repeats=True)
+            journal.append(msgspec.structs.replace(prepared, path=agent.path, resources=packed))
 
     async def copy_transcript(self, turn: Operation, journal: Journal) -> None:
         """Copy an earlier run's transcript for a handle's turn to continue, as an ended run's files never change."""
@@ -97,14 +99,3 @@ class EarlierRuns:
         if exists := await source.exists():
             await journal.store_file(name, await source.read_bytes())
         return exists
-
-
-def is_worth_continuing(agent: Operation) -> bool:
-    """Tell whether a retry should continue the agent's session. One that gave an invalid result starts afresh."""
-    if not agent.agent.attempts or agent.agent.attempts[-1].error:
-        return False
-    if agent.error is None:
-        return True
-    attempt = agent.agent.attempts[-1]
-    is_recoverable = agent.error.code in (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
-    return is_recoverable and bool(attempt.turns or attempt.spent.tokens)

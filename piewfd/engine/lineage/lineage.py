@@ -1,90 +1,39 @@
-"""Decides which outcomes a retry or a fork reuses, by folding the logs of its lineage, oldest first. No I/O.
+"""Folds the logs of a run's family, oldest first, into a record of each operation and what it depended on. No I/O."""
 
-A call reuses the result of the earlier operation with the same path and digest, unless one of these holds:
-
-- Its policy says that it is never reused.
-- The earlier operation was invalidated: a person forced it, its saved script was edited, its edits were rolled back, or
-  it came after a fork's starting point.
-- It is stale: a new, changed or invalidated operation came before it, or it is a handle's turn whose conversation
-  has changed. Either way its inputs may differ. `dependencies.py` says what counts as coming before a call.
-- The script has been revised, and an operation that had completed before it is no longer requested.
-- The earlier operation failed or did not finish. Running it again for that reason alone makes nothing stale.
-
-A retry that edits the script or forces an operation begins a new revision. Staleness is kept as a revision number, not
-as a flag: a stale scope refuses only the results of older revisions. So a retry of a retry keeps what the first retry
-has already redone.
-
-Operations nest. Reusing a parent covers all its children. If a child must run again, so must its parent, which may
-still reuse the other children.
-
-Failures are reused in two cases. A fork reuses every outcome up to its starting point, and nothing after it. A retry
-reuses a failure whose policy is `superseded_failures`, if a later call of that kind and scope succeeded.
-"""
-
-import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from piewf_protocol import events
-from piewf_protocol.budget import Usage
 from piewf_protocol.commands import option
 from piewf_protocol.events import CallPolicy, Cause, Event, OperationRequested
-from piewf_protocol.scope import Scope, lies_within
-from piewfd.engine.lineage.dependencies import Predecessors, PredecessorSearch, ScopeDataflow, Status, concatenate
+from piewf_protocol.scope import Scope
+from piewfd.engine.lineage.dependencies import NOTHING, Dependencies, DependencyGraph, ProgramDependencies
+from piewfd.engine.lineage.file_history import FileHistory, LoggedCommit, LoggedMove, LoggedShare
+from piewfd.engine.lineage.matching import REPLAYED, Matcher, PendingCall
+from piewfd.engine.lineage.records import CallKeys, Execution, Record, RecordIndex, is_worth_continuing
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.points import SettledPaths
 
-_PARENT_KINDS = ("function", "agent")
-_UNCHANGED: frozenset[Cause | None] = frozenset({None, "failed", "unfinished", "nulled"})
-_ONLY_REOPENED = (None, "reopened", "nulled")
-REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "nulled", "rolled_back", "cut"})
-"""A parent that runs again for one of these causes may reuse its children."""
-_MAX_WARNINGS = 16  # rerunning the first doubtful result reruns those after it too
-
-
-@dataclass
-class CachedResult:
-    """The latest record of an operation in the lineage, whether or not it finished."""
-
-    operation: Operation
-    run_id: str
-    revision: int
-    predecessors: Predecessors
-    stale_below: int
-    """Results that come after it in its scope are stale if their revision is lower than this."""
-    order: tuple[int, int] = (0, 0)
-    """The sort key for delivering reused outcomes. A later run's sort first, since what remains of an earlier run came
-    after them."""
-    usage: Usage = field(default_factory=Usage)
-    invalidated_by: Cause | None = None
-    """Why it can be neither reused nor continued, if so."""
-    missed: int | None = None
-    """The last revision that did not request it. If a later one does, the results after it are stale."""
-    is_superseded: bool = False
-    script: tuple[str, events.SavedScript] | None = None
-    """For a call of `workflow()`: the ID of the run whose log holds the saved script, and that script."""
-    lost_processes: Operation | None = None
-    """The operation, this one or one below it, whose background processes were ended with its run."""
+_INCOMPLETE = ("failed", "unfinished")
+_MAX_WARNINGS = 16
 
 
 @dataclass
 class _RunFold:
-    """The fold's state for one run of the lineage."""
+    """The fold's state for one run."""
 
     state: RunState
-    number: int
-    revision: int
-    discards: dict[str, Cause]
-    """The operations that its pending rollbacks will discard, and their ancestors."""
-    is_fork: bool
-    results: dict[str, CachedResult] = field(default_factory=dict)
-    stale: ScopeDataflow[int] = field(default_factory=lambda: ScopeDataflow(0, max))
-    """For each scope, the lowest revision whose results are still valid there."""
-    redone: ScopeDataflow[bool] = field(default_factory=lambda: ScopeDataflow(False, operator.or_))
-    """For each scope, whether an operation that had failed has run again in it."""
-    predecessors: ScopeDataflow[Predecessors] = field(default_factory=lambda: ScopeDataflow(None, concatenate))
-    failures: dict[tuple[Scope, str], list[CachedResult]] = field(default_factory=dict)
+    matcher: Matcher
+    programs: dict[str | None, ProgramDependencies]
+    """Its own program under None, and the others under the paths of their operations."""
+    records: dict[str, Record] = field(default_factory=dict)
+    calls: int = 0
+    kept: set[Execution] = field(default_factory=set)
+    fitting: set[Record] = field(default_factory=set)
+    """Its records that depend on the same outcomes as their sources."""
+    failures: dict[tuple[Scope, str], list[Record]] = field(default_factory=dict)
     """For each scope and kind of operation, the failures since the last success."""
 
 
@@ -92,101 +41,104 @@ class Lineage:
     """A fold of the earlier runs' events and then the present run's, which answers what can be reused."""
 
     _current: _RunFold
-    _search: PredecessorSearch
 
     def __init__(self, history: Iterable[Event] = ()) -> None:
-        self.earlier: dict[str, CachedResult] = {}
-        """The results of the runs before the present one, by path."""
-        self._runs = 0
+        self.files = FileHistory()
+        self._earlier, self._graph = RecordIndex(), DependencyGraph()
+        self._runs: dict[str, _RunFold] = {}
         for event in history:
             self.apply(event)
 
-    # Decisions
+    # The present run
 
-    def cause_to_run(self, request: OperationRequested) -> Cause | None:
-        """Return why the call must run, or None if its earlier outcome can be reused."""
-        cached, current = self.earlier.get(request.path), self._current
-        if request.policy.reuse == "never":
-            return "fixture"
-        if cached is None or cached.operation.request.digest != request.digest:
-            return "new"
-        if cached.invalidated_by not in _ONLY_REOPENED:
-            return cached.invalidated_by
-        has_other_history = cached.operation.agent.starts_from != current.state.position_before(request)
-        if cached.revision < current.stale.at(request.place) or has_other_history:
-            return "stale"
-        if cached.revision < current.revision and self._search.status_of(cached.predecessors) is Status.MISSING:
-            return "after_removed"
-        return self._own_cause(cached)
+    @property
+    def records(self) -> dict[str, Record]:
+        return self._current.records
 
-    def forecast(self) -> dict[str, Cause | None]:
-        """Predict `cause_to_run` for the earlier children of the requested operations, for a retry's plan.
+    @property
+    def kept(self) -> set[Execution]:
+        """The executions whose files it wants: its own, and those that it reuses or continues."""
+        return self._current.kept
 
-        A plan cannot run a parent to find out. Children that come after a new result are left out.
-        """
-        current, causes = self._current, dict[str, Cause | None]()
+    @property
+    def matcher(self) -> Matcher:
+        return self._current.matcher
 
-        def status_of(path: str) -> Status:
-            is_changed = self.earlier[path].invalidated_by or path in current.discards
-            return Status.MISSING if is_changed else Status.SATISFIED
+    def decide(self, request: OperationRequested) -> OperationRequested:
+        """Add to a request the earlier operation that answers it, and why it must run if it must."""
+        cause, source = self.matcher.match(self._pending(request))
+        return replace(request, cause=cause, source=source.id if source else None)
 
-        changes = PredecessorSearch(status_of)
-        for path, cached in self.earlier.items():
-            ancestors = self.ancestors(path)
-            if not ancestors or (outermost := current.state.operations.get(ancestors[-1])) is None:
-                continue
-            if outermost.request.cause is None:
-                causes |= {path: None} if cached.operation.value else {}
-            elif outermost.request.cause in REPLAYED and changes.status_of(cached.predecessors) is Status.SATISFIED:
-                causes[path] = self._own_cause(cached)
-        return causes
+    def source_of(self, path: str) -> Record | None:
+        return self.records[path].source
 
-    def ancestors(self, path: str) -> list[str]:
-        """List the paths of an earlier operation's ancestors, its parent first."""
-        paths = []
-        while cached := self.earlier.get(path):
-            if path := cached.operation.request.parent or "":
-                paths.append(path)
-        return paths
+    def to_continue(self, request: OperationRequested) -> Record | None:
+        """Return the earlier record of an operation that runs again only because it did not complete."""
+        return self.source_of(request.path) if request.cause in _INCOMPLETE else None
 
-    def order_of(self, path: str) -> tuple[int, int]:
-        """Return the sort key that puts this run's outcomes in the order in which its program first got them."""
-        return self._current.results[path].order
+    def earlier_child(self, parent: str, path: str) -> Record | None:
+        """Return the record of a child that an agent started in an earlier run, given the path that it has now."""
+        source, below = self.source_of(parent), path.removeprefix(parent)
+        while source:
+            if child := self._earlier.by_id.get(events.OperationId(source.run_id, source.path + below)):
+                return child if child.operation.request.parent == source.path else None
+            source = source.source
+        return None
 
-    def kept_script(self, path: str) -> tuple[str, events.SavedScript] | None:
-        """Return the saved script that this call of `workflow()` ran before, and the run that stores it."""
-        return self._current.results[path].script
+    def awaiting_replay(self) -> Iterator[Record]:
+        """Yield the sources of the functions that are being replayed, and have not come to any new work yet."""
+        for path, operation in self._current.state.unsettled.items():
+            is_replayed = operation.request.kind == "function" and operation.request.cause in REPLAYED
+            source = self.source_of(path) if is_replayed else None
+            if source and not any(each.request.cause and each.is_work for each in operation.descendants()):
+                yield source
+
+    def objection_to(self, path: str) -> Cause | None:
+        """Return why the files of an operation's source cannot be kept, if it needs them. `files` must be loaded."""
+        record = self.records[path]
+        return self.files.objection(record.executions(), self.kept, record.revision) if record.keeps_source else None
 
     def reuse_warning(self, path: str) -> str | None:
         """Return a warning if this operation's reused result may be worse than running it again."""
-        request = (operation := self._current.state.operations[path]).request
-        if len(self._current.state.warnings) > _MAX_WARNINGS:
-            return None
-        if starter := self._current.results[path].lost_processes:
-            return _lost_processes_warning(starter)
-        if operation.is_agent or not operation.is_work or not self._current.redone.at(request.place):
-            return None
-        return (
-            f"The result of `{request.title}` is reused, but an operation before it had failed and has now run anew, "
-            f"so it may be out of date. To run it again, retry with {option('--rerun', path)}"
+        starter = self.records[path].lost_processes
+        is_heard = len(self._current.state.warnings) <= _MAX_WARNINGS
+        return _lost_processes_warning(starter) if starter and is_heard else None
+
+    # The earlier runs
+
+    def earlier(self) -> Iterable[Record]:
+        return self._earlier.by_id.values()
+
+    def preferred(self) -> dict[str, Record]:
+        """Return the record that a call would try first, for each path."""
+        ranks = self.matcher.ranks
+        return {path: min(found, key=lambda each: ranks[each.run_id]) for path, found in self._earlier.by_path.items()}
+
+    def of_named_run(self) -> list[Record]:
+        """List the work that the retried run has done or reused, or would have reused if it had got so far."""
+        records: dict[str, Record] = {}
+        for run in self._named_runs(self._current.state.created):
+            own = (each for each in run.records.values() if each.id in self._earlier.by_id)
+            for record in (member for each in own for member in each.family()):
+                records.setdefault(record.path, record)
+            if run.state.state == "completed":
+                break
+        return [each for each in records.values() if not (each.is_cut or each.operation.is_internal)]
+
+    def has_reached_all_of(self, revision: int) -> bool:
+        """Tell whether the present run has asked again for all the agents and answers of that revision."""
+        reached = {each for record in self.records.values() if record.source for each in record.source.executions()}
+        records = (
+            each for each in self.earlier() if each.revision == revision and not (each.is_cut or each.is_replaced)
+        )
+        return all(
+            each.execution in reached for each in records if each.operation.is_agent or each.operation.is_passive
         )
 
-    def to_continue(self, request: OperationRequested) -> CachedResult | None:
-        """Return the earlier record of an operation that runs again only because it did not complete."""
-        return self.earlier.get(request.path) if request.cause in ("failed", "unfinished") else None
-
-    def _own_cause(self, cached: CachedResult) -> Cause | None:
-        if cause := cached.invalidated_by or self._current.discards.get(cached.operation.path):
-            return cause
-        if cached.operation.error:
-            return None if self._current.is_fork or cached.is_superseded else "failed"
-        return None if cached.operation.value else "unfinished"
-
-    def _status_of_path(self, path: str) -> Status:
-        if (operation := self._current.state.operations.get(path)) is None:
-            return Status.MISSING if self.earlier[path].operation.value else Status.SATISFIED
-        is_rerunning = operation.request.cause == "failed" and not operation.outcome
-        return Status.PENDING if is_rerunning else Status.SATISFIED
+    def _named_runs(self, created: events.RunCreated) -> Iterator[_RunFold]:
+        while created.ancestry and (run := self._runs.get(created.parent_run_id or "")):
+            yield run
+            created = run.state.created
 
     # The fold
 
@@ -195,132 +147,195 @@ class Lineage:
             self._begin(event)
             return
         current = self._current
+        if isinstance(event, events.WorktreeRolledBack):
+            self.files.add(LoggedMove(current.state.run_id, current.state.rollbacks[event.name], current.kept))
         current.state.apply(event)
         match event:
             case events.ScopeEntered():
-                for dataflow in (current.stale, current.redone, current.predecessors):
-                    dataflow.enter((event.emitter, event.frame), (event.emitter, event.parent))
+                current.programs[event.emitter].enter(event.frame, event.parent)
             case events.ScopeLeft():
-                for dataflow in (current.stale, current.redone, current.predecessors):
-                    dataflow.leave((event.emitter, event.frame))
+                current.programs[event.emitter].leave(event.frame)
             case events.OperationRequested():
                 self._note_request(event)
+            case events.ReuseRefused():
+                self._start_afresh(current.records[event.path])
             case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
-                self._note_outcome(current.results[event.path], event.seq)
+                self._note_outcome(current.records[event.path], event.seq)
             case events.FunctionStarted() if event.script:
-                current.results[event.path].script = current.state.run_id, event.script
-            case events.WorktreeRolledBack():
-                self._invalidate(event.discarded, "rolled_back")
+                current.records[event.path].script = current.state.run_id, event.script
+            case events.Nulled() if event.emitter:
+                for each in self._with_ancestors(event.emitter):
+                    each.has_nulls = True
+            case events.WorktreeCommitted():
+                self.files.add(LoggedCommit(current.state.run_id, event, self._shares_of(event), current.kept))
             case events.RunLeftoversEnded():
-                for starter in (current.state.operations[path] for path in reversed(event.paths)):
-                    for each in (starter, *current.state.ancestors(starter)):
-                        current.results[each.path].lost_processes = starter
+                for path in reversed(event.paths):
+                    for each in self._with_ancestors(path):
+                        each.lost_processes = current.state.operations[path]
+
+    def _with_ancestors(self, path: str) -> list[Record]:
+        state = self._current.state
+        return [self.records[path], *(self.records[each.path] for each in state.ancestors(state.operations[path]))]
 
     def _begin(self, created: events.RunCreated) -> None:
-        state, ancestry = RunState.of(created), created.ancestry
-        cut = ancestry.fork if ancestry else None
+        ancestry = created.ancestry
         if self._runs:
             self._end_run(self._current)
-            if cut:
-                self._invalidate_after_fork(self._current.state, cut)
-        self._runs += 1
-        discarded = [path for each in state.rollbacks.values() for path in each.discarded]
-        revision, discards = ancestry.revision if ancestry else 0, self._with_parents(discarded, "rolled_back")
-        self._current = _RunFold(state, self._runs, revision, discards, is_fork=cut is not None)
-        self._search = PredecessorSearch(self._status_of_path)
+        named = list(self._named_runs(created))
+        preferred = [*(run.state.run_id for run in named), *reversed(self._runs)]
+        ranks = {run_id: rank for rank, run_id in enumerate(dict.fromkeys(preferred))}
+        barred = dict(named[0].matcher.barred) if named else {}
         if ancestry:
-            self._invalidate(ancestry.forced, "forced")
-            self._invalidate(ancestry.revised, "revised")
+            barred |= self._executions_at(ancestry.revised, "revised") | self._executions_at(ancestry.forced, "forced")
+        if cut := ancestry.fork if ancestry else None:
+            self._cut_for_fork(self._runs.get(cut.run_id))
+        revision = ancestry.revision if ancestry else 0
+        matcher = Matcher(self._earlier, self._graph, len(self._runs) + 1, revision, cut is not None, ranks, barred)
+        programs: dict[str | None, ProgramDependencies] = {None: ProgramDependencies(self._graph, NOTHING)}
+        self._current = self._runs[created.run_id] = _RunFold(RunState.of(created), matcher, programs)
+        for worktree in created.borrowed:
+            self.files.add(LoggedMove(created.run_id, events.Rollback(worktree.name, worktree.tip, []), self.kept))
 
-    def _invalidate_after_fork(self, last: RunState, cut: events.ForkPoint) -> None:
-        """Invalidate what a fork's source had not settled or reused by then, or everything if its log is unreadable."""
-        kept = SettledPaths(last) if last.run_id == cut.run_id else ()
-        for path, cached in self.earlier.items():
-            if path not in kept or not cached.operation.outcome:
-                cached.invalidated_by = "cut"
+    def _executions_at(self, paths: list[str], cause: Cause) -> dict[Execution, Cause]:
+        return {record.execution: cause for path in paths for record in self._earlier.by_path.get(path, [])}
 
-    def _invalidate(self, paths: list[str], cause: Cause) -> None:
-        for path, why in self._with_parents(paths, cause).items():
-            if (cached := self.earlier.get(path)) and cached.invalidated_by in _ONLY_REOPENED:
-                cached.invalidated_by = why
-
-    def _with_parents(self, paths: list[str], cause: Cause) -> dict[str, Cause]:
-        parents: dict[str, Cause] = {parent: "reopened" for path in paths for parent in self.ancestors(path)}
-        return parents | dict.fromkeys(paths, cause)
+    def _cut_for_fork(self, source: _RunFold | None) -> None:
+        """Leave out what a fork's source had not settled or reused by then, or everything if its log is unreadable."""
+        settled = [each for each in source.records.values() if each.outcome] if source else []
+        kept = {member for each in settled for member in each.family() if member.outcome}
+        for record in self.earlier():
+            record.is_cut = record not in kept
 
     def _end_run(self, ended: _RunFold) -> None:
-        """Merge a finished run's results into `earlier`."""
-        if ended.state.retro:  # a retro describes one run, so it is never reused
-            del ended.results[ended.state.retro.path]
-        work = (operation for operation in ended.state.operations.values() if not operation.is_internal)
-        saw_removal = any(operation.request.cause == "after_removed" for operation in work)
-        if saw_removal or ended.state.state == "completed":
-            reused = {path for path, cached in ended.results.items() if cached.operation.reused_from}
-            for path in self.earlier.keys() - ended.results.keys():
-                if not lies_within(path, reused):
-                    self.earlier[path].missed = ended.revision
-        for path, cached in ended.results.items():
-            # An unchanged operation that was interrupted before it made any progress keeps its earlier record.
-            operation = cached.operation
-            if operation.outcome or operation.agent.prepared or operation.request.cause not in _UNCHANGED:
-                self.earlier[path] = cached
-            else:
-                self.earlier.setdefault(path, cached)
-        for nulled in ended.state.nulls:  # a parent that completed by turning a failure into null must run again
-            for path in [nulled.emitter, *self.ancestors(nulled.emitter)] if nulled.emitter else []:
-                if (parent := self.earlier[path]).operation.value:
-                    parent.invalidated_by = parent.invalidated_by or "nulled"
+        """Offer a finished run's records to the later ones."""
+        ran = (each for each in ended.state.operations.values() if each.starts and each is not ended.state.retro)
+        if any(each.is_work and each.works_in_launch_folder and each.policy.reuse != "never" for each in ran):
+            for execution in {each.execution for each in self.earlier()} - ended.kept:
+                began = execution.operation
+                execution.is_overwritten |= began.is_work and began.works_in_launch_folder
+        for record in ended.records.values():
+            operation, cause = record.operation, record.operation.request.cause
+            has_progress = operation.outcome or operation.agent.prepared or operation.starts
+            if operation is ended.state.retro or not (has_progress or (cause and cause not in _INCOMPLETE)):
+                continue  # a retro describes one run, and an operation that never began leaves its source as it was
+            if record.source and cause in _INCOMPLETE:
+                record.source.is_replaced = True
+            self._earlier.add(record)
+
+    def _pending(self, request: OperationRequested) -> PendingCall:
+        current = self._current
+        parent, program = current.records.get(request.parent or ""), current.programs[request.parent]
+        inferred = program.in_frame(request.frame)
+        if parent and parent.operation.is_agent:  # a model need not ask for its children in the same order twice
+            inferred = parent.after
+        elif request.woken_by and (waker := current.records[request.woken_by].outcome):
+            inferred = self._graph.union([inferred, waker])
+        keys, position = CallKeys.of(request, parent), current.state.position_before(request)
+        return PendingCall(request, keys, program.awaited_by(request), inferred, parent, position)
 
     def _note_request(self, request: OperationRequested) -> None:
-        current, before = self._current, self.earlier.get(request.path)
-        is_back = before is not None and before.missed is not None and before.missed < current.revision
-        stale_below = before.stale_below if before and request.cause in _UNCHANGED and not is_back else current.revision
-        if (operation := current.state.operations[request.path]).is_internal:
-            stale_below = 0
-        # A continued agent does not request all its children again. That is no removal, so they share its predecessors.
-        parent = current.state.parent_agent(request)
-        preceding = current.results[parent.path].predecessors if parent else current.predecessors.at(request.place)
-        cached = CachedResult(operation, current.state.run_id, current.revision, preceding, stale_below)
-        current.results[request.path] = cached
-        if before and request.cause in (None, *REPLAYED):
-            cached.script = before.script
-        if before and request.cause is None:
-            cached.lost_processes = before.lost_processes
-        if request.kind in _PARENT_KINDS:
-            for dataflow in (current.stale, current.redone, current.predecessors):
-                dataflow.enter((request.path, 0), request.place)
+        current, matcher, call = self._current, self.matcher, self._pending(request)
+        operation, source = current.state.operations[request.path], self._logged_source(request)
+        fitted = source if source and matcher.fits(source, call) else None
+        after, is_awaited = call.after(fitted), call.awaited is not None and (fitted is None or fitted.is_awaited)
+        if fitted:
+            after = Dependencies(
+                (fitted.after if matcher.fits_exactly(fitted, call) else after).exact, fitted.after.loose
+            )
+        is_continued = request.cause in _INCOMPLETE and source and is_worth_continuing(source.operation)
+        execution = source.execution if source and (request.cause is None or is_continued) else Execution(operation)
+        current.calls += call.parent is None
+        number = len(call.parent.children) + 1 if call.parent else current.calls
+        record = current.records[request.path] = Record(
+            operation, current.state.run_id, matcher.revision, number, call.keys, after, is_awaited, execution, source
+        )
+        if call.parent:
+            call.parent.children.append(record)
+        if fitted:
+            current.fitting.add(record)
+        if source and request.cause in (None, *REPLAYED):
+            record.script = source.script
+        if source and request.cause is None:
+            record.lost_processes, record.is_superseded = source.lost_processes, source.is_superseded
+        if request.kind in ("function", "agent"):
+            current.programs[request.path] = ProgramDependencies(self._graph, after)
+        executions = record.executions()
+        for each in executions:
+            each.revisions.add(matcher.revision)
+        if source and not record.keeps_source:
+            source.execution.revisions.discard(matcher.revision)
+        current.kept |= executions
+        matcher.claimed |= {execution} if request.cause else executions
 
-    def _note_outcome(self, cached: CachedResult, seq: int) -> None:
-        current, operation = self._current, cached.operation
-        place, before = operation.request.place, self.earlier.get(operation.path)
-        cached.order = (-current.number, seq)
-        if operation.request.parent and current.state.created.format == 1:  # it logged children as they were asked for
-            cached.order = before.order if operation.reused_from and before else (current.number, seq)
-        if operation.request.kind in _PARENT_KINDS:
-            # Its children do not become predecessors outside it, or reusing it would look like their removal.
-            current.stale.leave((operation.path, 0))
-            current.redone.leave((operation.path, 0))
-        cached.usage = before.usage if operation.reused_from and before else operation.usage
-        if operation.policy.reuse == "never":  # nothing depends on its result
-            return
-        self._note_superseded(cached, before)
-        current.stale.add(place, cached.stale_below)
-        current.predecessors.add(place, operation.path)
-        if operation.request.cause == "failed":
-            current.redone.add(place, True)
-            self._search.forget_unsatisfied()
+    def _logged_source(self, request: OperationRequested) -> Record | None:
+        if request.source:
+            return self._earlier.by_id.get(request.source)
+        # A log without sources matched by path alone.
+        records = self._earlier.by_path.get(request.path) if request.cause in (None, *REPLAYED) else None
+        return records[-1] if records else None
 
-    def _note_superseded(self, cached: CachedResult, before: CachedResult | None) -> None:
-        """Track failures under the `superseded_failures` policy, and flag them when a later call succeeds."""
-        request, failures = cached.operation.request, self._current.failures
-        if request.parent or request.policy.reuse != "superseded_failures":
-            return
-        if cached.operation.error:
-            cached.is_superseded = request.cause is None and before is not None and before.is_superseded
-            failures.setdefault((request.scope, request.kind), []).append(cached)
+    def _start_afresh(self, record: Record) -> None:
+        executions = record.executions()
+        self._current.kept.difference_update(executions)
+        self.matcher.claimed -= executions - {record.execution}
+        record.execution.revisions.discard(record.revision)
+        record.execution, record.lost_processes = Execution(record.operation, {record.revision}), None
+        self.kept.add(record.execution)
+
+    def _note_outcome(self, record: Record, seq: int) -> None:
+        current, request = self._current, record.operation.request
+        record.order, record.outcome = (0, seq), self._outcome_of(record)
+        if request.parent and current.state.created.format == 1:  # it logged children as they were asked for
+            record.order = record.source.order if record.source and not request.cause else (self.matcher.run, seq)
+        current.programs[request.parent].settle(record.number, request.frame, record.outcome)
+        if current.state.parent_agent(request) and request.cause in ("forced", "reopened", "rolled_back"):
+            current.records[request.parent or ""].has_changed_child = True
+        if not request.parent and request.policy.reuse == "superseded_failures":
+            self._note_superseded(record)
+
+    def _outcome_of(self, record: Record) -> Dependencies:
+        """Return the set that code gains by awaiting a record's outcome."""
+        operation, source, run = record.operation, record.source, self.matcher.run
+        if operation.is_internal or operation.policy.reuse == "never":  # nothing depends on these
+            return record.after
+        exact, loose = (self._graph.outcome(each, run) for each in record.after)
+        if source and source.outcome and record in self._current.fitting:
+            if operation.request.cause is None and record.after.exact is source.after.exact:
+                exact = source.outcome.exact
+            if operation.request.cause is None or _is_repeat(record, source):
+                loose = source.outcome.loose
+        return Dependencies(exact, loose)
+
+    def _note_superseded(self, record: Record) -> None:
+        key = record.operation.request.scope, record.operation.request.kind
+        if record.operation.error:
+            self._current.failures.setdefault(key, []).append(record)
         else:
-            for failure in failures.pop((request.scope, request.kind), []):
+            for failure in self._current.failures.pop(key, []):
                 failure.is_superseded = True
+
+    def _shares_of(self, commit: events.WorktreeCommitted) -> list[LoggedShare]:
+        shares, state = commit.shares, self._current.state
+        if shares is None:
+            at_work = (state.operations[path] for path in {*state.running, *filter(None, [commit.path])})
+            paths = [each.path for each in at_work if each.is_work and each.worktree in (commit.name, None)]
+            shares = [events.Share([paths])] if paths and commit.path else []
+        return [
+            LoggedShare(tuple(frozenset(self.records[path].execution for path in group) for group in groups), changes)
+            for groups, changes in ((share.authors, share.changes or commit.changes) for share in shares)
+            if all(state.operations[path].policy.reuse != "never" for group in groups for path in group)
+        ]
+
+
+def _is_repeat(record: Record, source: Record) -> bool:
+    """Tell whether an operation that ran again, after the same outcomes, gives what follows no reason to run again."""
+    now, before = record.operation, source.origin.operation
+    if now.request.kind == "function":
+        inner = [{child.outcome and child.outcome.loose for child in each.children} for each in (record, source.origin)]
+        return inner[0] == inner[1] and now.value == before.value and now.request.cause != "forced"
+    if now.request.cause == "failed":
+        return now.error is not None
+    return now.request.cause == "outdated"
 
 
 def _lost_processes_warning(starter: Operation) -> str:

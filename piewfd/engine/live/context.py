@@ -183,7 +183,7 @@ class LiveContext(LocalContext):
     async def earlier_script(self) -> SavedScript | None:
         """Return the script that this call of `workflow()` ran in an earlier run, if it is to go on with that one."""
         dispatcher = self._resources.dispatcher
-        if not (kept := dispatcher.lineage and dispatcher.lineage.kept_script(self.path)):
+        if not (kept := dispatcher.lineage and dispatcher.lineage.records[self.path].script):
             return None
         run_id, script = kept
         source = msgspec.Raw(await dispatcher.earlier_runs.value_from(run_id, script.source))
@@ -212,6 +212,9 @@ class LiveContext(LocalContext):
             if each.formerly and self.operation.worktree in (each.name, None)
         )
         return [f"The work has moved to a copy, and the old one must be left alone. {moves}"] if moves else []
+
+    async def before_tools(self) -> None:
+        await self.worktrees.before_writing(self.operation)
 
     async def save_files(self) -> None:
         await self.worktrees.save_files(self.operation)

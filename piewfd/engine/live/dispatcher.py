@@ -9,9 +9,11 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
-from piewf_protocol.events import Event
+from piewf_protocol.events import CallPolicy, Event, Payload
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
+from piewfd.engine.lineage.file_sync import FileSync
 from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.lineage.matching import REPLAYED
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities, Identity
 from piewfd.engine.replay.recording import log_reuse, operation_for
@@ -50,12 +52,12 @@ class Dispatcher:
         self.onward = Relocation.onward(run.state.created.borrowed)
         self.wakeup = Condition()
         """Notified when the run's own program may be able to go on, or the budget may have stopped it."""
-        self._execute, self._remote, self._worktrees = execute, remote, worktrees
+        self._execute, self._remote = execute, remote
+        self.files = FileSync(lineage, run.state, worktrees, self._read) if lineage else None
         self._back = Relocation.back(run.state.created.borrowed)
         self._started: dict[str, anyio.TaskHandle[None]] = {}
         self._set_aside: set[str] = set()
         self._child_wakeups: dict[str, Condition] = {}
-        self._rolling_back = anyio.Lock(fast_acquire=True)
 
     # Starting
 
@@ -69,25 +71,27 @@ class Dispatcher:
             if count % YIELD_EVERY == 0:
                 await checkpoint()
 
-    async def roll_back(self, worktrees: list[str]) -> None:
-        """Carry out the rollbacks that a retry still owes those worktrees."""
-        async with self._rolling_back:
-            for name in worktrees:
-                if rollback := self.state.rollbacks.get(name):
-                    await self._worktrees.roll_back(rollback)
+    async def keep_files(self, operation: Operation) -> None:
+        """Make sure of the files of the earlier operation that one reuses or continues, or else start it afresh."""
+        if self.files and not operation.starts and (cause := await self.files.keep(operation.path)):
+            self.journal.append(events.ReuseRefused(path=operation.path, cause=cause))
 
     async def _prepare_for(self, work: Work) -> None:
-        """Roll back the worktrees that the work can see, and copy in the conversations that it continues.
-
-        Rollbacks wait until now, so that an edited script that fails at once destroys nothing.
-        """
-        places = {operation.worktree for _, operation in work if not operation.is_internal}
-        if due := [name for name in self.state.rollbacks if places & {name, None}]:
-            await self.roll_back(due)
+        """In a retry, give the work the files that a fresh run would have, and the conversations that it continues."""
+        if not (self.lineage and self.files):
+            return
         for _, operation in work:
-            if self.lineage and (cached := self.lineage.to_continue(operation.request)):
+            await self.keep_files(operation)
+        if any(_sees_files(operation) for _, operation in work):
+            await self.files.before_new_work()
+        for _, operation in work:
+            if cached := self.lineage.to_continue(operation.request):
                 await self.earlier_runs.carry_over(cached, operation, self.journal)
             await self.earlier_runs.copy_transcript(operation, self.journal)
+
+    async def _read(self, run_id: str, payload: Payload) -> bytes:
+        is_own = run_id == self.state.run_id
+        return await (self.journal.unpack(payload) if is_own else self.earlier_runs.value_from(run_id, payload))
 
     async def _run_task(self, operation: Operation, call: Call) -> None:
         try:
@@ -190,25 +194,36 @@ class Dispatcher:
     async def find_child(self, parent: Operation, path: str) -> Operation | None:
         """Like `start_child`, for a call that the parent has made before, in this run or an earlier one."""
         child = self.state.operations.get(path)
-        cached = self.lineage.earlier.get(path) if self.lineage else None
+        cached = self.lineage.earlier_child(parent.path, path) if self.lineage else None
         if child and child.request.parent == parent.path:
             if path in self._started or path not in self.state.unsettled:
                 return child
             request, written = child.request, await self.journal.unpack(child.request.request)
-        elif cached and cached.operation.request.parent == parent.path:
+        elif cached:
             request = cached.operation.request
             written = await self.earlier_runs.value_from(cached.run_id, request.request)
         else:
             return None
-        call = Call(0, request.scope, request.kind, **msgspec.json.decode(written), policy=request.policy)
+        call = Call(0, parent.request.scope, request.kind, **msgspec.json.decode(written), policy=request.policy)
         return await self._provide(parent, call, Identity(path, request.digest))
 
     async def _provide(self, parent: Operation, call: Call, identity: Identity) -> Operation:
         call = self.onward.of_call(call)
         child = operation_for(call, identity, self.state, self.journal, self.lineage, parent)
         if child.path in self.state.unsettled:
-            if self.lineage and child.request.cause is None:
-                await log_reuse(self.lineage.earlier[child.path], self.earlier_runs, self.journal, self.lineage)
+            await self.keep_files(child)
+            if self.lineage and child.request.cause is None and self.lineage.source_of(child.path):
+                await log_reuse(child.path, self.earlier_runs, self.journal, self.lineage)
             else:
                 await self.start([(call, child)])
         return child
+
+
+def _sees_files(operation: Operation) -> bool:
+    """Tell whether new work could notice the files of discarded work, in whichever worktree."""
+    request = operation.request
+    if request.kind == "function":  # one that is replayed may well reuse all its children
+        return request.cause not in REPLAYED
+    if request.kind == "commit":  # a language's own may pass the tip on, and the plain one gives nothing
+        return request.policy != CallPolicy()
+    return not (operation.is_internal or operation.policy.background or request.policy.reuse == "never")

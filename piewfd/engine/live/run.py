@@ -128,6 +128,7 @@ class Run:
                 last = [events.RunMoved(state="stopped")]
             if any(map(_ends_the_run, last)):
                 last = [*await end_leftovers(self._state), *last]
+                await self._worktrees.commit_unfinished()
                 await anyio.Path(self._context.git_trace).unlink(missing_ok=True)
             await self._services.governor.daily_spend.save(self._state)
             self._journal.observer = None
@@ -146,6 +147,7 @@ class Run:
             scope.cancel()
         if isinstance(event, (events.QuestionAsked, events.BudgetProposed, events.RunDelayed)):
             self._services.notifier.review(self.record, self.notices, self.env)
+        self._worktrees.writers.observe(event)
         self._dispatcher.observe(event)
         self._admission.observe(event)
 
@@ -204,8 +206,11 @@ class Run:
             if limit := self._context.policy.stall_limit:
                 run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, limit))
             result = await run()
-            if isinstance(result, Returned):
-                await self._dispatcher.roll_back(list(self._state.rollbacks))
+            if (files := self._dispatcher.files) and result:
+                if isinstance(result, Returned):
+                    await files.before_new_work()
+                for warning in await files.warnings():
+                    self._context.warn(warning)
             return result
         except WorkflowError as error:
             return Threw(error.failure)

@@ -38,6 +38,7 @@ class ProgramRunner:
         self._dispatcher, self._parent = dispatcher, parent
         self._state, self._journal = dispatcher.state, dispatcher.journal
         self.earlier: EarlierValues = dispatcher.earlier_runs
+        self.clock: Callable[[], float] | None = anyio.current_time
         self.wakeup = dispatcher.child_wakeup(parent) if parent else dispatcher.wakeup
         """Notified whenever the program may be able to go on."""
         self._tolerant: TolerantReplay | None = None
@@ -83,12 +84,17 @@ class ProgramRunner:
     async def wait_out_pause(self) -> None:
         await self._dispatcher.wakeup.wait_for(lambda: self._state.state not in ("pausing", "paused"))
 
-    async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
+    async def keep_files(self, operation: Operation) -> None:
+        await self._dispatcher.keep_files(operation)
+
+    async def carry_out(self, work: Work, can_go_on: Callable[[], bool], seconds: float | None = None) -> bool:
         await self._dispatcher.start(work)
         if self._tolerant and not can_go_on():
             self._dispatcher.set_aside(self._tolerant.unmatched)
-        # A replay might not bring a program that is not deterministic back to where it is.
-        return await self._wait(can_go_on, evict=not self._tolerant)
+        with anyio.move_on_after(seconds):
+            # A replay might not bring a program that is not deterministic back to where it is.
+            return await self._wait(can_go_on, evict=not self._tolerant)
+        return True
 
     async def _wait(self, can_go_on: Callable[[], bool], *, evict: bool) -> bool:
         """Wait until the program can go on. Return False to the run's own if the budget has stopped all work."""

@@ -10,7 +10,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationEffects, OperationRequested, Payload
 from piewf_protocol.formats import strip_escapes
 from piewfd.engine import program
-from piewfd.engine.lineage.lineage import CachedResult, Lineage
+from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.lineage.records import Record
 from piewfd.engine.program import Call, Fault, Outcome, Value
 from piewfd.engine.replay.identity import Identity
 from piewfd.engine.replay.relocation import Relocation
@@ -38,7 +39,7 @@ class EarlierValues(Protocol):
 
     async def value_from(self, run_id: str, payload: Payload) -> bytes: ...
 
-    async def effects_of(self, cached: CachedResult, pack: Callable[[object], Payload]) -> OperationEffects:
+    async def effects_of(self, cached: Record, pack: Callable[[object], Payload]) -> OperationEffects:
         """Return an earlier operation's effects, with their values copied into this run by `pack`."""
 
 
@@ -50,7 +51,13 @@ async def outcome_of(operation: Operation, log: EventLog) -> Outcome:
 
 
 def operation_for(
-    call: Call, identity: Identity, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation | None
+    call: Call,
+    identity: Identity,
+    state: RunState,
+    log: EventLog,
+    lineage: Lineage | None,
+    parent: Operation | None,
+    woken_by: str | None = None,
 ) -> Operation:
     """Return a call's operation. If the call is new, log it first and, in a retry, why it cannot be reused."""
     if identity.path in state.operations:
@@ -62,33 +69,34 @@ def operation_for(
             "among several runs.",
         )
     request = requested(call, identity, parent.path if parent else None, state.phase, log.pack)
-    log.append(msgspec.structs.replace(request, cause=lineage.cause_to_run(request)) if lineage else request)
+    request = msgspec.structs.replace(request, woken_by=woken_by) if woken_by else request
+    log.append(lineage.decide(request) if lineage else request)
     return state.operations[identity.path]
 
 
-async def log_reuse(cached: CachedResult, earlier: EarlierValues, log: EventLog, lineage: Lineage) -> None:
-    """Log an earlier run's outcome as this run's, with what later operations need of it."""
+async def log_reuse(path: str, earlier: EarlierValues, log: EventLog, lineage: Lineage) -> None:
+    """Log the outcome of an operation's source as its own, with what later operations need of it."""
+    cached = lineage.source_of(path)
+    assert cached
     operation, effects, value_from = cached.operation, await earlier.effects_of(cached, log.pack), earlier.value_from
     value = operation.value and log.pack(msgspec.Raw(await value_from(cached.run_id, operation.value)))
     if operation.request.turn and (prepared := operation.agent.prepared):  # the next turn needs these
         resources = log.pack(msgspec.Raw(await value_from(cached.run_id, prepared.resources)), repeats=True)
-        log.append(msgspec.structs.replace(prepared, resources=resources))
+        log.append(msgspec.structs.replace(prepared, path=path, resources=resources))
     if value is None:
         assert operation.error
         if operation.command.partial_output:
             output = log.pack(msgspec.Raw(await value_from(cached.run_id, operation.command.partial_output)))
             reason: Literal["timeout", "output"] = "timeout" if operation.command.timed_out else "output"
-            log.append(events.ShellAborted(path=operation.path, reason=reason, output=output))
-        log.append(events.OperationFailed(path=operation.path, error=operation.error, effects=effects))
+            log.append(events.ShellAborted(path=path, reason=reason, output=output))
+        log.append(events.OperationFailed(path=path, error=operation.error, effects=effects))
         return
     if operation.agent.ended_at:
-        log.append(events.AgentTurnEnded(path=operation.path, position=operation.agent.ended_at))
-    if warning := lineage.reuse_warning(operation.path):
+        log.append(events.AgentTurnEnded(path=path, position=operation.agent.ended_at))
+    if warning := lineage.reuse_warning(path):
         log.append(events.RunWarned(message=warning))
     source, exit_code = operation.reused_from or cached.run_id, operation.exit_code
-    log.append(
-        events.OperationReused(path=operation.path, source=source, value=value, exit_code=exit_code, effects=effects)
-    )
+    log.append(events.OperationReused(path=path, source=source, value=value, exit_code=exit_code, effects=effects))
 
 
 def requested(
@@ -113,6 +121,8 @@ def requested(
         parent=parent,
         turn=turn,
         policy=call.policy,
+        after=call.after,
+        groups=call.groups,
     )
 
 

@@ -17,6 +17,7 @@ from piewfd.engine import program
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import Activation, Call, Outcome, Program, ProgramResult, Resolution, Returned, Threw, Value
 from piewfd.engine.replay.identity import Identities, Identity
+from piewfd.engine.replay.pacing import ReuseQueue
 from piewfd.engine.replay.recording import EarlierValues, EventLog, log_reuse, marker_event, operation_for, outcome_of
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
@@ -34,9 +35,14 @@ class CallRunner(Protocol):
     """Carries out a program's calls: a live run, or the plan of a retry."""
 
     earlier: EarlierValues
+    clock: Callable[[], float] | None
+    """Gives the time in seconds. A plan has none, since new work never ends there."""
 
-    async def carry_out(self, work: Work, can_go_on: Callable[[], bool]) -> bool:
-        """Start new calls, and wait until the program can go on. Return False if it never will."""
+    async def carry_out(self, work: Work, can_go_on: Callable[[], bool], seconds: float | None = None) -> bool:
+        """Start new calls, and wait until the program can go on or `seconds` pass. Return False if it never will."""
+
+    async def keep_files(self, operation: Operation) -> None:
+        """Make sure of the files of an operation that is about to be reused, or log that it cannot be."""
 
     async def cancel(self, operation: Operation) -> None:
         """Stop an unsettled operation, and log that."""
@@ -62,7 +68,15 @@ class Replay:
         """The call number of each operation whose outcome is still to be delivered."""
         self._open: dict[int, Operation] = {}
         self._unstarted: Work = []
-        self._reusable: list[tuple[tuple[int, int], str]] = []
+        self._reusable = ReuseQueue()
+        self._waiting: dict[str, tuple[Call, Operation]] = {}
+        """The calls in that queue."""
+        self._new_work: set[str] = set()
+        """The open calls that run anew. A timer that never fired does not count: it is the same deadline again."""
+        self._timers: set[str] = set()
+        self._is_racing = False
+        self._logs_awaits = not logged or logged[0].request.after is not None
+        """False for a log that began without them, since its groups could not be numbered."""
         self._markers = self._delivered = 0
 
     async def play(self, running: Program, runner: CallRunner) -> ProgramResult | None:
@@ -73,9 +87,12 @@ class Replay:
 
         result = await self._handle(await running.start(), runner)
         while result is None:
-            is_blocked = not can_go_on() and not await self._reuse_next(runner.earlier)
-            if is_blocked and not await runner.carry_out(self._take_work(), can_go_on):
-                return None
+            while not can_go_on():
+                path, seconds = self._next_reuse(runner)
+                if path and not seconds:
+                    await self._reuse(path, runner)
+                elif not await runner.carry_out(self._take_work(), can_go_on, seconds):
+                    return None
             await runner.wait_out_pause()
             result = await self._deliver(running, runner)
         return result
@@ -103,10 +120,20 @@ class Replay:
             if isinstance(outcome, Value) and (size := size + len(outcome.json)) > _BATCH_BYTES:
                 break
         taken, commands = await running.activate(resolutions)
-        result = await self._handle(commands, runner)
+        result = await self._handle(commands, runner, self._waker(paths[:taken]))
         for path in paths[:taken]:
-            self._open.pop(self._numbers.pop(path, 0), None)
+            self._close(path)
         return result
+
+    def _waker(self, delivered: list[str]) -> str | None:
+        """Return the outcome that an activation's calls depend on, if the program does not say so itself."""
+        return None
+
+    def _close(self, path: str) -> None:
+        self._open.pop(self._numbers.pop(path, 0), None)
+        self._new_work.discard(path)
+        self._timers.discard(path)
+        self._reusable.remove(path)
 
     def _relocated(self, outcome: Outcome) -> Outcome:
         """Rewrite a nested program's outcome with the paths of the fork's worktrees, which its input has too."""
@@ -114,26 +141,25 @@ class Replay:
             return Value(bytes(self._onward.of_value(msgspec.Raw(outcome.json))))
         return outcome
 
-    async def _reuse_next(self, earlier: EarlierValues) -> bool:
-        """Log one outcome of an earlier run, in the order that they had there. Return False if none is left."""
-        while self._lineage and self._reusable:
-            operation = self._state.unsettled.get(heapq.heappop(self._reusable)[1])
-            if operation and not (operation.policy.background and self._has_new_work()):
-                await log_reuse(self._lineage.earlier[operation.path], earlier, self._log, self._lineage)
-                return True
-        return False
+    def _next_reuse(self, runner: CallRunner) -> tuple[str | None, float | None]:
+        """Return the call to reuse next, if there is one, and in how many seconds."""
+        if not self._reusable:
+            return None, None
+        if not (self._new_work and (self._is_racing or self._timers)):
+            return self._reusable.first(), 0
+        if runner.clock:
+            return self._reusable.first_in_race(runner.clock())
+        return (None, None) if self._reusable.first() in self._timers else (self._reusable.first(), 0)
 
-    def _has_new_work(self) -> bool:
-        """Tell whether a timer must wait again: reused at once, it would win any race against work that runs anew.
-
-        The operations that this program runs inside do not count, nor does a timer that never fired.
-        """
-        around = {each.path for each in [self._parent, *self._state.ancestors(self._parent)]} if self._parent else ()
-        return any(
-            each.request.cause and not (each.policy.background and each.request.cause == "unfinished")
-            for path, each in self._state.unsettled.items()
-            if path not in around
-        )
+    async def _reuse(self, path: str, runner: CallRunner) -> None:
+        assert self._lineage
+        self._reusable.take(path, runner.clock() if runner.clock else 0)
+        call, operation = self._waiting.pop(path)
+        await runner.keep_files(operation)
+        if operation.request.cause:
+            self._queue(call, operation, runner)
+        elif path in self._state.unsettled:
+            await log_reuse(path, runner.earlier, self._log, self._lineage)
 
     def _take_work(self) -> Work:
         """Return the calls that are yet to be started, in the order in which they were made."""
@@ -145,16 +171,20 @@ class Replay:
 
     # Commands
 
-    async def _handle(self, commands: Activation, runner: CallRunner) -> ProgramResult | None:
+    async def _handle(
+        self, commands: Activation, runner: CallRunner, woken_by: str | None = None
+    ) -> ProgramResult | None:
         outer = self._parent.request.scope if self._parent else ()
         for count, command in enumerate(commands, 1):
             if outer and isinstance(command, Call | program.Entered | program.Left):
                 command = replace(command, scope=outer + command.scope)
             match command:
                 case Call():
-                    self._open_call(command)
+                    self._open_call(command, runner, woken_by)
+                case program.Racing(is_racing):
+                    self._is_racing = is_racing
                 case program.Cancel(number):
-                    del self._numbers[(operation := self._open.pop(number)).path]
+                    self._close((operation := self._open[number]).path)
                     if operation.path in self._state.unsettled:
                         await runner.cancel(operation)
                 case _ if isinstance(command, program.MarkerCommand):
@@ -177,16 +207,29 @@ class Replay:
         """Let other runs go on in the middle of a long activation."""
         await checkpoint()
 
-    def _open_call(self, call: Call) -> None:
+    def _open_call(self, call: Call, runner: CallRunner, woken_by: str | None) -> None:
         identity = self._match(self._back.of_call(call) if self._parent else call)
-        call = self._onward.of_call(call)
-        operation = operation_for(call, identity, self._state, self._log, self._lineage, self._parent)
+        call = self._onward.of_call(call if self._logs_awaits else replace(call, after=None, groups=[]))
+        operation = operation_for(call, identity, self._state, self._log, self._lineage, self._parent, woken_by)
         self._open[call.number] = operation
         self._numbers[operation.path] = call.number
         if operation.outcome is None:
+            self._queue(call, operation, runner)
+
+    def _queue(self, call: Call, operation: Operation, runner: CallRunner) -> None:
+        """Queue an open call, to be started or to be reused."""
+        lineage, path, cause = self._lineage, operation.path, operation.request.cause
+        source = lineage.source_of(path) if lineage and cause is None and path in self._state.unsettled else None
+        if lineage and source:
+            order = lineage.matcher.ranks[source.run_id], *source.order
+            self._reusable.add(path, order, source.seconds, runner.clock() if runner.clock else 0)
+            self._waiting[path] = call, operation
+        else:
             self._unstarted.append((call, operation))
-            if self._lineage and operation.request.cause is None:
-                heapq.heappush(self._reusable, (self._lineage.earlier[operation.path].order, operation.path))
+        if lineage and operation.policy.background:
+            self._timers.add(path)
+        if cause and not (operation.policy.background and cause == "unfinished"):
+            self._new_work.add(path)
 
     def _match(self, call: Call) -> Identity:
         """Return the call's identity, which must be the next one in the log, if that goes so far."""
@@ -211,9 +254,11 @@ class TolerantReplay(Replay):
     def __init__(self, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation) -> None:
         super().__init__(state, log, lineage, parent)
         earlier = lineage.to_continue(parent.request) if lineage else None
-        paid_for = [each for each in earlier.operation.children if each.value] if earlier else []
+        is_same = earlier and earlier.path == parent.path
+        paid_for = [each for each in earlier.operation.children if each.value] if earlier and is_same else []
         self.unmatched = {each.path: each for each in [*paid_for, *parent.children] if each.state != "cancelled"}
         self._numbers.clear()
+        self._logs_awaits = False  # its calls need not have the numbers that the log would give them
         self._ready: list[tuple[tuple[int, int], str]] = []
         """A heap of the open calls that have an outcome, in the order of delivery."""
         self._noticed = len(self._settled)
@@ -238,9 +283,12 @@ class TolerantReplay(Replay):
             heapq.heappop(self._ready)
         return bool(self._ready)
 
+    def _waker(self, delivered: list[str]) -> str | None:
+        return delivered[-1] if delivered else None
+
     def _note_ready(self, child: Operation) -> None:
         assert child.outcome
-        order = self._lineage.order_of(child.path) if self._lineage else (0, child.outcome.seq)
+        order = self._lineage.records[child.path].order if self._lineage else (0, child.outcome.seq)
         heapq.heappush(self._ready, (order, child.path))
 
     def _next_outcomes(self) -> Iterable[Operation]:

@@ -7,6 +7,7 @@ which only one is live at a time. A fork starts a family of its own.
 import dataclasses
 import re
 import uuid
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -23,13 +24,11 @@ from piewfd.engine.launch.context import Caller, LaunchContext, check_config_cha
 from piewfd.engine.launch.draft import NewRun, with_findings, with_program
 from piewfd.engine.launch.language import ProgramSpec, Submission, ValidatedLaunch
 from piewfd.engine.launch.source import read_source
-from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.retry.planner import RetryDraft, RetryPlanner, inherit
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.system.files import normalize_text
 from piewfd.views.advice import ignored_edit_warning, step
-from piewfd.views.diff.history import worktree_histories
 from piewfd.views.points import SettledPaths, choices, find, points_in
 from piewfd.workspaces.git import Git
 
@@ -42,11 +41,19 @@ async def draft_retry(
     """Draft a retry, and return it with the plan of what it reuses."""
     latest = await ended_latest_of(source, supervisor)
     draft = await _draft_successor(request, source, caller, supervisor)
-    carried = Ancestry([], 0, latest.state.usage(), latest.state.budget.version)
-    created = replace(draft.created, budget=latest.state.budget.limits, ancestry=carried)
-    retry_draft = RetryDraft(created, draft.spec, Git(created.cwd, caller.env), request.rerun)
-    planner = await _best_inheritance(retry_draft, [latest, source], supervisor)
+    cuts = earlier.cuts if (earlier := latest.state.created.ancestry) else []
+    # Each run lists all those before it. In format 1 it could leave out some, which may be the source's.
+    runs = [*dict.fromkeys([*latest.lineage_ids[:-1], *source.lineage_ids, latest.state.run_id])]
+    ancestry = Ancestry(runs, _revision_of(source), latest.state.usage(), latest.state.budget.version, cuts=cuts)
+    created = replace(draft.created, budget=latest.state.budget.limits, ancestry=ancestry)
+    worktrees = list(latest.state.worktrees.values())
+    retry_draft = RetryDraft(created, draft.spec, Git(created.cwd, caller.env), worktrees, request.rerun)
+    planner = await inherit(retry_draft, source, supervisor)
     return await _with_plan(draft, planner), planner
+
+
+def _revision_of(run: StoredRun) -> int:
+    return run.state.created.ancestry.revision if run.state.created.ancestry else 0
 
 
 async def _draft_successor(request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
@@ -63,10 +70,28 @@ async def _draft_successor(request: Retry | Fork, source: StoredRun, caller: Cal
         config=context.config_for_start(request, state.config),
         budget=state.budget.limits,
         parent_run_id=state.run_id,
-        ancestry=Ancestry([], 0, Usage(), 1),
         idempotency_key=request.idempotency_key,
     )
+    if moved := _moved_head_warning(created.checkout, await _first_checkout(source, supervisor), state):
+        context.warn(moved)
     return await with_program(created, spec, context, supervisor.services.daemon_paths)
+
+
+async def _first_checkout(run: StoredRun, supervisor: Supervisor) -> Checkout | None:
+    """Return the repository as the oldest of the work that a retry may reuse saw it."""
+    with suppress(WorkflowError):
+        return (await supervisor.open(run.lineage_ids[0])).state.created.checkout
+    return run.state.created.checkout
+
+
+def _moved_head_warning(now: Checkout | None, before: Checkout | None, source: RunState) -> str | None:
+    if not (now and before) or now.commit == before.commit:
+        return None
+    stays = ", and its worktrees do not get the new commits" if source.worktrees else ""
+    return (
+        f"HEAD has moved from {before.commit[:12]} to {now.commit[:12]} in {now.root} since the run was launched. "
+        f"Reused results have not seen that{stays}. To start from there, launch the workflow anew."
+    )
 
 
 async def _checkout(source: RunCreated, caller: Caller) -> Checkout | None:
@@ -132,35 +157,13 @@ async def _has_changed(path: str, source: str) -> bool:
         return False
 
 
-async def _best_inheritance(retry_draft: RetryDraft, bases: list[StoredRun], supervisor: Supervisor) -> RetryPlanner:
-    """Plan against both the retried run and its latest retry, and return the plan that reuses more.
-
-    People retry the first run again and again, meaning either "and then this" or "no, this instead".
-    """
-    is_edit = {base: retry_draft.spec != await supervisor.languages.spec_of(base) for base in bases}
-    plans, refusals = [], []
-    for base in sorted(is_edit, key=is_edit.__getitem__):  # On a tie, the unedited base wins.
-        try:
-            plans.append(await inherit(retry_draft, base, supervisor))
-        except WorkflowError as refusal:  # `rerun` may name what only one of them has
-            refusals.append(refusal)
-    if not plans:
-        raise refusals[0]
-    return max(plans, key=_reused_count)
-
-
-def _reused_count(planner: RetryPlanner) -> int:
-    return sum(not planner.lineage.earlier[path].operation.is_internal for path in planner.reused)
-
-
 async def draft_fork(request: Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
     """Draft a fork of `source` at the point that the request names."""
-    before, log = (await EarlierRuns.before(source, supervisor.archive)).history, await source.events()
+    log = await source.events()
     cut = await anyio.to_thread.run_sync(_cut_at, str(request.at), source.state.run_id, log)
     then = await anyio.to_thread.run_sync(_folded, log[: cut.seq])
     draft = await _draft_successor(request, source, caller, supervisor)
-    copies = await anyio.to_thread.run_sync(_copies, then, [*before, *log[: cut.seq]], draft.spec)
-    git = Git(draft.created.cwd, caller.env)
+    copies, git = _copies(then, draft.spec), Git(draft.created.cwd, caller.env)
     for copy in copies:
         if not await git.has_commit(copy.tip):
             raise WorkflowError(
@@ -173,7 +176,9 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, superviso
             f"The launch folder is never reset: what {then.short_id} did in {then.created.cwd} after this point stays, "
             "and the fork works in the same place."
         )
-    retry_draft = RetryDraft(draft.created, draft.spec, git, cut=cut, copies=copies)
+    cuts = [*(then.created.ancestry.cuts if then.created.ancestry else []), cut]
+    ancestry = Ancestry(source.lineage_ids, _revision_of(source), Usage(), 1, cuts=cuts)
+    retry_draft = RetryDraft(replace(draft.created, ancestry=ancestry), draft.spec, git, copies)
     return await _with_plan(draft, await inherit(retry_draft, source, supervisor))
 
 
@@ -200,19 +205,12 @@ def _folded(log: list[Event]) -> RunState:
     return state
 
 
-def _copies(then: RunState, history: list[Event], spec: ProgramSpec) -> list[Worktree]:
-    """Plan the fork's worktrees. A retry's tips may hold work that it had yet to reuse, so history gives theirs."""
-    accounts, settled = worktree_histories(history), SettledPaths(then)
+def _copies(then: RunState, spec: ProgramSpec) -> list[Worktree]:
+    """Plan the fork's worktrees. What they hold of work that the fork does not reuse, it reverts as a retry does."""
     policy = spec.policy(then.created)
     steps = {policy.prepared_worktree: list(policy.prepare_steps)} if then.stage_starts else {}
     return [
-        replace(
-            each,
-            tip=accounts[name].tip_after(settled),
-            checked_out=False,
-            ready=False,
-            preparation=steps.get(name, each.preparation),
-        )
+        replace(each, checked_out=False, ready=False, preparation=steps.get(name, each.preparation))
         for name, each in then.worktrees.items()
     ]
 
@@ -255,10 +253,10 @@ async def latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:
     """Return the newest readable run of `source`'s family, preferring one that has not ended."""
     ancestry = source.state.created.ancestry
     first = ancestry.family[0] if ancestry and ancestry.family else source.state.run_id
-    retries = [
-        entry.summary for entry in await supervisor.archive.index.dependents_of(first) if entry.retry_of == first
-    ]
-    for retry in sorted(retries, key=lambda run: (run.state in ENDED, -run.created_at)):
+    retries = [entry for entry in await supervisor.archive.index.dependents_of(first) if entry.retry_of == first]
+    # A retry needs all the runs before it, so their number orders the family even if the clock has been set back.
+    retries.sort(key=lambda entry: (entry.summary.state in ENDED, -len(entry.needs), -entry.summary.created_at))
+    for retry in (entry.summary for entry in retries):
         if retry.run_id == source.state.run_id:
             break
         try:

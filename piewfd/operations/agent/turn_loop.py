@@ -127,6 +127,9 @@ class TurnLoop:
                 await self.access.before_turn()
         else:
             self.access.between_requests()
+        if not is_turn:
+            with self.time_limit.paused():
+                await context.before_tools()
         await context.flush()  # Nothing more is spent while the log cannot be written.
         notes = Counter(context.check_budget(launch=False) + context.operation.agent.steering)
         if is_turn and not self.request.display and context.attach_requests.get(context.path):

@@ -1,8 +1,10 @@
 """Creates, locks and repairs a run's checkouts, and sets them up: dependencies, `worktreeSetup` and prepare steps."""
 
 import errno
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import anyio
@@ -23,16 +25,25 @@ from piewfd.workspaces.creation import create_git_dir
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.provide import provide
 from piewfd.workspaces.exclusions import exclude, exclude_changes, remember_copies
+from piewfd.workspaces.moving import Shelf
 from piewfd.workspaces.names import branch_prefix, slug
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.rebuilding import finish_rebuild, start_rebuild
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.staging import update_index
-from piewfd.workspaces.workspace import Workspace, health_of, repository_of
+from piewfd.workspaces.workspace import Health, Workspace, health_of, repository_of
 
 
 class WorktreeLost(WorkflowError):
     """The worktree was removed with an operation's edits in it, so that operation's result must not be kept."""
+
+    @classmethod
+    def of_worktree(cls, name: str) -> "WorktreeLost":
+        return cls(
+            Code.WORKTREE_FAILED,
+            f"The worktree {name!r} was removed while it was in use, and the edits made there are lost. "
+            "Retry the run, which makes it again from its branch.",
+        )
 
 
 def address_for(name: str, run_id: str, directory: Path) -> WorktreeLocation:
@@ -58,6 +69,13 @@ def _is_half_set_up(worktree: Worktree) -> bool:
     return worktree.provided is False or (bool(worktree.provided) and not worktree.ready)
 
 
+def _health(root: str, opened: list[os.stat_result]) -> Health:
+    """Like `health_of`, but a folder that is not the one that operations have `opened` counts as missing."""
+    health = health_of(root)
+    is_same = health != "not_private" or all(os.path.samestat(each, Path(root).stat()) for each in opened)
+    return health if is_same else "missing"
+
+
 class Checkouts:
     """Locks a run's worktrees for use, and checks one out again whenever it is missing or damaged."""
 
@@ -66,19 +84,30 @@ class Checkouts:
         self._run, self._state, self._locks = run, run.state, locks
         self._origins: dict[str, Origin] = {}
         self._in_use: set[str] = set()
+        self._watched: defaultdict[str, dict[int, os.stat_result]] = defaultdict(dict)
+
+    @contextmanager
+    def watching(self, name: str) -> Iterator[None]:
+        """Hold the worktree's folder open, so that one which a tool makes in its place cannot pass for it."""
+        try:
+            folder = os.open(self._state.worktrees[name].root, os.O_PATH)
+        except FileNotFoundError:
+            raise WorktreeLost.of_worktree(name) from None
+        self._watched[name][folder] = os.fstat(folder)
+        try:
+            yield
+        finally:
+            self._watched[name].pop(folder, None)
+            os.close(folder)
 
     @asynccontextmanager
     async def locked(self, name: str, *, has_work: bool = False) -> AsyncIterator[Workspace]:
         """Lock a worktree, and repair it if need be. If it `has_work` that is not committed, it must still exist."""
         root = self._state.worktrees[name].root
         async with self._lock_folder(root):
-            condition = await anyio.to_thread.run_sync(health_of, root)
+            condition = await anyio.to_thread.run_sync(_health, root, list(self._watched[name].values()))
             if condition == "missing" and has_work:
-                raise WorktreeLost(
-                    Code.WORKTREE_FAILED,
-                    f"The worktree {name!r} was removed while it was in use, and the edits made there are lost. "
-                    "Retry the run, which makes it again from its branch.",
-                )
+                raise WorktreeLost.of_worktree(name)
             worktree = self._state.worktrees[name]
             if not worktree.checked_out:
                 await self._check_out(worktree)
@@ -141,6 +170,8 @@ class Checkouts:
         with self._run.grace.shield():  # a new branch must reach the log, or nothing would ever delete it
             workspace = await self._workspace(worktree)
             await self._require_tip(workspace)
+            if self._watched.pop(worktree.name, None):  # its writers may have made the folder again
+                await anyio.to_thread.run_sync(Shelf(workspace.repository).put_all)
             await anyio.to_thread.run_sync(workspace.clear)
             try:
                 await create_git_dir(workspace.repository, worktree.tip)

@@ -1,29 +1,29 @@
-"""Commits a worktree's files, publishes the commit and logs it with its diff, or rolls the worktree back."""
+"""Commits a worktree's files, publishes the commit, and logs it with its diff and its authors."""
 
-import base64
 from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
 
 from piewf_protocol import events
-from piewf_protocol.base import VALUE_LIMIT
+from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import OperationRequested, Rollback, SavedFiles, Worktree
+from piewf_protocol.events import OperationRequested, SavedFiles, Share, Worktree
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
+from piewfd.operations.worktree.authorship import Authors, Authorship
 from piewfd.system.concurrency import with_retries
 from piewfd.system.files import MAX_NAMED, name_list, printable
+from piewfd.views.diff.patches import as_logged, logged_patch, split_among
 from piewfd.workspaces import committing
-from piewfd.workspaces.committing import Snapshot, snapshot
+from piewfd.workspaces.committing import Snapshot
 from piewfd.workspaces.exclusions import edited_after_setup, without_setup
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.moving import differences
 from piewfd.workspaces.origin import IncompleteHistory
 from piewfd.workspaces.publishing import Blocked, publish_branches
 from piewfd.workspaces.workspace import (
     Workspace,
-    abandon_work_in_progress,
-    backups_of,
     merge,
     switch_to,
     unchecked_submodules_with_files,
@@ -38,6 +38,7 @@ class Committer:
 
     run: RunContext
     workspace: Workspace
+    authorship: Authorship
 
     @property
     def worktree(self) -> Worktree:
@@ -50,16 +51,22 @@ class Committer:
         even_if_empty: bool = False,
         is_alone: bool = False,
         is_last: bool = False,
+        is_merge: bool = False,
     ) -> bool:
-        """Commit the files as the work of `author`, or else of a person. Return whether the branch is fully up to date.
+        """Commit the files as `author` ends, or else between operations. Return whether the branch is fully up to date.
+
+        A file that no command or tool call can have written counts as the author's, or else as a person's. With
+        `is_merge` all do, since it is the author's work that has just been brought in.
 
         If the caller `is_alone` in the worktree, commits that a person has added to its branch are merged in. `is_last`
         says that its scope is ending, so nothing may be left uncommitted.
         """
+        began, tip = self.authorship.before_snapshot(), self.worktree.tip
         snapshot = await self._commit(author, is_last=is_last, even_if_empty=even_if_empty)
-        tip = self.worktree.tip
+        self.authorship.after_snapshot(snapshot.commit, began)
         commit, blocked = await self._publish(snapshot.commit, author)
-        await self._log(commit, author, blocked)
+        await self._log(commit, author, blocked, is_merge=is_merge)
+        self.authorship.committed()
         left_behind = await self._keep_branches(snapshot)
         if blocked and blocked.by_hand and is_alone and (is_last or not snapshot.is_busy):
             has_nothing_new = commit == tip and blocked.is_first
@@ -68,6 +75,13 @@ class Committer:
         self.save(snapshot)
         await self._warn(snapshot, blocked, left_behind, is_last=is_last)
         return not (snapshot.is_busy or left_behind or blocked)
+
+    async def take_snapshot(self, author: OperationRequested) -> Snapshot:
+        """Make a commit of the files that no branch has, and leave the state of git alone."""
+        repository, began = await without_setup(self.workspace.repository), self.authorship.before_snapshot()
+        snapshot = await committing.snapshot(repository, message_for(self.run, author), self.worktree.tip)
+        self.authorship.after_snapshot(snapshot.commit, began)
+        return snapshot
 
     def save(self, snapshot: Snapshot) -> None:
         """Log what a power cut should bring the worktree back to, if that has changed."""
@@ -101,7 +115,7 @@ class Committer:
                     f"{name_list(conflicts)}. Its own are on {theirs}, and the others on {ours}. "
                     "Merge them, or retry the run to redo it.",
                 )
-        await self.record(request)
+        await self.record(request, is_merge=True)
 
     async def merge_launch_folder(self, launch_folder: str) -> None:
         """Merge what has changed in the launch folder since the last such merge, given a commit of it as it is now.
@@ -121,7 +135,7 @@ class Committer:
                 "Workers do not see the launch folder's changes, "
                 f"which conflict with their own in {name_list(conflicts)}."
             )
-        await self.record(None)
+        await self.record(None, is_merge=True)
 
     async def _commit(self, author: OperationRequested | None, *, is_last: bool, even_if_empty: bool) -> Snapshot:
         repository, tip = await without_setup(self.workspace.repository), self.worktree.tip
@@ -145,25 +159,58 @@ class Committer:
             )
             return commit, blocked
 
-    async def _log(self, commit: str, author: OperationRequested | None, blocked: Blocked | None) -> None:
+    async def _log(
+        self, commit: str, author: OperationRequested | None, blocked: Blocked | None, *, is_merge: bool
+    ) -> None:
         worktree, journal = self.worktree, self.run.journal
         if commit == worktree.tip:
             return
         repository = await without_setup(self.workspace.repository)
-        files, changes = await _changes(repository.git, worktree.tip, commit)
-        path, packed = author.path if author else None, journal.pack({"files": files, **changes})
+        changes = await logged_changes(repository.git, worktree.tip, commit)
+        files, path = changes["files"], author.path if author else None
+        by_default: Authors = ((path,),) if path and (is_merge or self.run.state.operations[path].is_work) else ()
+        shares = {by_default: files} if is_merge else await self._attribute(files, by_default)
         journal.append(
             events.WorktreeCommitted(
                 name=worktree.name,
                 path=path,
                 previous=worktree.tip,
                 commit=commit,
-                changes=packed,
+                changes=journal.pack(changes),
                 pending=bool(blocked),
+                shares=await self._logged_shares(shares, changes),
             )
         )
         if author and (forced := [each for each in files if repository.is_unrecorded(each)]):
             self.run.warn(f"A command has committed files of the set-up to {worktree.branch}: {name_list(forced)}")
+
+    async def _attribute(self, files: list[str], by_default: Authors) -> dict[Authors, list[str]]:
+        """Group a commit's files by their authors. Git is asked only if there can be several."""
+        writers, steps = self.authorship.operations, self.authorship.steps(self.worktree.tip)
+        if len(writers) < 2:
+            return {(tuple(writers),) if writers else by_default: files}
+        try:
+            compared = await differences(self.workspace.repository.git, steps)
+        except WorkflowError:  # a command has pruned the snapshots
+            return {(tuple(sorted(writers)),): files}
+        shares = self.authorship.attribute(files, [compared[step] for step in steps])
+        if unclaimed := shares.pop((), None):
+            shares.setdefault(by_default, []).extend(unclaimed)
+        return shares
+
+    async def _logged_shares(self, shares: dict[Authors, list[str]], changes: dict[str, Json]) -> list[Share]:
+        def others(authors: Authors) -> dict[str, Json]:
+            in_doubt = sorted({path for group in authors if len(group) > 1 for path in group})
+            return {"sharedWith": [self.run.state.operations[path].caption for path in in_doubt]} if in_doubt else {}
+
+        if len(shares) == 1 and not others(only := next(iter(shares))):
+            return [Share(list(map(list, only)))] if only else []
+        patches = await anyio.to_thread.run_sync(split_among, logged_patch(changes), list(shares.values()))
+        return [
+            Share(list(map(list, authors)), self.run.journal.pack(as_logged(files, patch) | others(authors)))
+            for (authors, files), patch in zip(shares.items(), patches, strict=True)
+            if authors
+        ]
 
     async def _keep_branches(self, snapshot: Snapshot) -> str | None:
         try:
@@ -189,7 +236,7 @@ class Committer:
             return blocked
         commit = await repository.git("rev-parse", "HEAD")
         still_blocked = await self.workspace.publisher.publish(commit, worktree.tip, has_persons_work=True)
-        await self._log(commit, None, still_blocked)
+        await self._log(commit, None, still_blocked, is_merge=True)
         return still_blocked
 
     async def _warn(
@@ -230,46 +277,12 @@ def message_for(run: RunContext, author: OperationRequested | None) -> str:
     return f"{subject}\n\nWorkflow-Run: {run_id}\nWorkflow-Operation: {author.path[-1000:]}"
 
 
-async def _changes(git: Git, previous: str, commit: str) -> tuple[list[str], dict[str, str | None]]:
-    """Return the files that a commit changes, and its patch in the form that the log stores."""
+async def logged_changes(git: Git, previous: str, commit: str) -> dict[str, Json]:
+    """Return the files that a commit changes and its patch, in the form that the log stores."""
     difference = ("diff-tree", "-r", previous, commit)
     files = (await git(*difference, "--name-only", "-z")).split("\0")[:-1]
     try:
         patch = await replace(git, limit=VALUE_LIMIT).bytes(*difference, "--patch", "--binary", "--full-index")
-        return files, {"patch": patch.decode()}
-    except UnicodeDecodeError:
-        return files, {"patchBase64": base64.b64encode(patch).decode()}
     except WorkflowError:  # it is over the limit
-        return files, {"patch": None}
-
-
-async def roll_back(workspace: Workspace, rollback: Rollback) -> events.WorktreeRolledBack:
-    """Back up the files and the branch, and reset both. It can be done again after a crash."""
-    worktree, publisher, repository = workspace.worktree, workspace.publisher, await without_setup(workspace.repository)
-    held = (await snapshot(repository, "Keep the edits that a retry rolls back", worktree.tip)).commit
-    backup = await workspace.back_up(held)
-    branch = (await workspace.origin.branches(worktree.branch)).get(worktree.branch)
-    for commit in {worktree.tip, branch.commit if branch else held}:
-        if await repository.git.has_commit(commit) and not await repository.git.is_ancestor(commit, held):
-            await workspace.back_up(commit)
-    await abandon_work_in_progress(repository)
-    await workspace.check_out(rollback.commit)
-    await repository.git("clean", "--quiet", "--force", "-d")
-    if branch:
-        if await publisher.has_user_commits(branch, worktree.tip, held):
-            await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, branch.commit)
-        await anyio.to_thread.run_sync(repository.sidecar.replaceable.add, branch.commit)
-    blocked = await publisher.publish(rollback.commit, worktree.tip)
-    return events.WorktreeRolledBack(
-        name=worktree.name,
-        commit=rollback.commit,
-        backup=backup,
-        discarded=rollback.discarded,
-        pending=bool(blocked),
-    )
-
-
-async def is_rolled_back(git: Git, worktree: Worktree) -> bool:
-    """Tell whether some other run has taken the logged tip off the branch. A person's rebase does not count."""
-    only_in_backups = (f"--glob={backups_of(worktree)}", "--not", f"refs/heads/{worktree.branch}")
-    return worktree.tip in (await git.maybe("rev-list", *only_in_backups) or "")
+        return as_logged(files, None)
+    return as_logged(files, bytes(patch))

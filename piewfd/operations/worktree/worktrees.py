@@ -1,6 +1,7 @@
 """Manages a run's worktrees. Each operation's edits are committed before its outcome is logged."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,20 +10,27 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Rollback, Worktree
+from piewf_protocol.events import Rollback, RollbackPlanned, Worktree
 from piewf_protocol.graph import ShellCommand
 from piewfd.model.operation import Operation
 from piewfd.operations.context import OperationContext
 from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.run_context import RunContext
-from piewfd.operations.worktree.checkouts import Checkouts, address_for, provide_dependencies, repeat_setup, run_setup
+from piewfd.operations.worktree.checkouts import (
+    Checkouts,
+    WorktreeLost,
+    address_for,
+    provide_dependencies,
+    repeat_setup,
+    run_setup,
+)
 from piewfd.operations.worktree.launch_folder import LaunchFolder
-from piewfd.operations.worktree.recording import Committer, message_for, roll_back
+from piewfd.operations.worktree.recording import Committer
+from piewfd.operations.worktree.rollbacks import Mover, Restoration, Reversal
+from piewfd.operations.worktree.writers import Writers
 from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
 from piewfd.system.processes import sweep
-from piewfd.workspaces.committing import snapshot
-from piewfd.workspaces.exclusions import without_setup
 from piewfd.workspaces.publishing import refresh_refs
 from piewfd.workspaces.workspace import Workspace
 
@@ -53,6 +61,7 @@ class Worktrees:
         self._run, self._state = run, run.state
         self._checkouts = Checkouts(run, locks)
         self.launch_folder = LaunchFolder(run, locks)
+        self.writers = Writers(run.state)
         self._recorded: dict[str, _Recorded] = {}
         self._tips_seen: dict[str, int] = {}
         self._about_to_start: set[str] = set()
@@ -139,13 +148,41 @@ class Worktrees:
                 await self._refresh_refs(workspace)
         self._recorded.pop(name, None)
         self._about_to_start.add(context.path)
+        if not context.operation.is_agent:
+            await self.before_writing(context.operation)
+
+    @contextmanager
+    def in_use(self, operation: Operation) -> Iterator[None]:
+        """Notice if the worktree is removed during the block, and then refuse the operation's result."""
+        name = self._worktree_of(operation).name
+        if operation.has_lost_edits and operation.is_agent:
+            raise WorktreeLost.of_worktree(name)
+        with self._checkouts.watching(name):
+            yield
+        if operation.has_lost_edits:
+            raise WorktreeLost.of_worktree(name)
+
+    async def before_writing(self, operation: Operation) -> None:
+        """Take a snapshot before a command or an agent's tool calls, if another may have written since the last."""
+        if (name := operation.worktree) is None:
+            return
+        authorship = self.writers.authorship[name]
+        async with self.writers.turn(operation, name):
+            with suppress(WorkflowError):  # the files are then only shared among more operations
+                if authorship.is_unseen(besides=operation.path):
+                    async with self._checkouts.locked(name, has_work=True) as workspace:
+                        if authorship.is_unseen(besides=operation.path):
+                            await self._committer(workspace).take_snapshot(operation.request)
+
+    def _committer(self, workspace: Workspace) -> Committer:
+        return Committer(self._run, workspace, self.writers.authorship[workspace.worktree.name])
 
     async def _commit_manual_edits(self, operation: Operation, workspace: Workspace) -> None:
         """Commit the edits that no operation made, such as a person's fixes, so that the next is not credited."""
         if workspace.worktree.ready or not await anyio.Path(workspace.repository.sidecar.setup_begun).exists():
             parent = self._state.parent_agent(operation.request)  # it waits, and so does not count as running
             try:
-                await Committer(self._run, workspace).record(parent.request if parent else None, is_alone=not parent)
+                await self._committer(workspace).record(parent.request if parent else None, is_alone=not parent)
             except WorkflowError as error:
                 self.warn_of_uncommitted(operation, error)
 
@@ -153,6 +190,7 @@ class Worktrees:
         """Commit an operation's edits."""
         name = self._worktree_of(operation).name
         self._recorded.pop(name, None)
+        self.writers.authorship[name].end(operation.path)
         async with self._checkouts.locked(name, has_work=operation.starts > 0) as workspace:
             await self._record(operation, workspace, is_last=is_last)
 
@@ -161,8 +199,21 @@ class Worktrees:
         if operation.request.parent or not self._is_fresh(self._worktree_of(operation).name):
             await self.commit_after(operation, is_last=True)
 
+    async def commit_unfinished(self) -> None:
+        """Commit the edits of the operations that the run's end has cut off, so that no retry takes them for fixes."""
+        for name, authorship in self.writers.authorship.items():
+            cut_off = [
+                each for path in sorted(authorship.operations) if not (each := self._state.operations[path]).outcome
+            ]
+            if cut_off:
+                try:
+                    async with self._checkouts.locked(name) as workspace:
+                        await self._committer(workspace).record(cut_off[0].request)
+                except WorkflowError as error:
+                    self._run.warn(f"Edits in the worktree {name!r} are not committed: {error.failure.message}")
+
     async def _record(self, operation: Operation, workspace: Workspace, **how: bool) -> None:
-        committer, is_alone = Committer(self._run, workspace), self._is_alone(operation)
+        committer, is_alone = self._committer(workspace), self._is_alone(operation)
         is_settled = await committer.record(operation.request, is_alone=is_alone, **how)
         if is_settled and is_alone and self._is_alone(operation) and not self._state.parent_agent(operation.request):
             self._note_recorded(workspace.worktree.name)
@@ -180,9 +231,8 @@ class Worktrees:
         async with self._checkouts.locked(name, has_work=True) as workspace:
             if self._tips_seen.get(name) != self._other_tips(name):
                 await self._refresh_refs(workspace)
-            repository, worktree = await without_setup(workspace.repository), workspace.worktree
-            message = message_for(self._run, operation.request)
-            Committer(self._run, workspace).save(await snapshot(repository, message, worktree.tip))
+            committer = self._committer(workspace)
+            committer.save(await committer.take_snapshot(operation.request))
 
     async def _refresh_refs(self, workspace: Workspace) -> None:
         name = workspace.worktree.name
@@ -202,11 +252,14 @@ class Worktrees:
         return hash(tuple(each.tip for each in self._state.worktrees.values() if each.name != name))
 
     def _is_alone(self, operation: Operation) -> bool:
+        return self._is_idle(self._worktree_of(operation).name, besides=operation.path)
+
+    def _is_idle(self, name: str, besides: str | None = None) -> bool:
         state = self._state
         unsettled = self._about_to_start & state.unsettled.keys()
         self._about_to_start = {path for path in unsettled if not state.unsettled[path].starts}
-        others = (state.operations[path] for path in (*state.running, *self._about_to_start) if path != operation.path)
-        return not any(each.worktree == operation.worktree for each in others)
+        others = (state.operations[path] for path in (*state.running, *self._about_to_start) if path != besides)
+        return not any(each.worktree == name for each in others)
 
     def _note_recorded(self, name: str) -> None:
         self._recorded[name] = _Recorded(anyio.current_time(), self._state.seq)
@@ -231,23 +284,46 @@ class Worktrees:
     async def take(self, operation: Operation, commit: str) -> None:
         """Replace the worktree's files with those of a commit from another worktree."""
         async with self._checkouts.locked(self._worktree_of(operation).name) as workspace:
-            committer = Committer(self._run, workspace)
+            committer = self._committer(workspace)
             await committer.record(None)
             await committer.take_files(commit)
-            await committer.record(operation.request)
+            await committer.record(operation.request, is_merge=True)
 
-    async def roll_back(self, rollback: Rollback) -> None:
+    async def revert(self, worktree: str, choose: Callable[[], Awaitable[Reversal]]) -> None:
+        async def plan(mover: Mover) -> Rollback | None:
+            return await mover.plan_reversal(await choose())
+
+        await self._move(worktree, plan)
+
+    async def restore_files(self, worktree: str, restoration: Restoration) -> bool:
+        return await self._move(worktree, lambda mover: mover.plan_restoration(restoration))
+
+    async def finish_rollbacks(self) -> None:
+        for name, rollback in list(self._state.rollbacks.items()):
+            async with self._checkouts.locked(name) as workspace:
+                await self._carry_out(rollback, workspace)
+
+    async def _move(self, name: str, plan: Callable[[Mover], Awaitable[Rollback | None]]) -> bool:
+        async with self._checkouts.locked(name) as workspace:
+            await self._provide_dependencies(workspace)
+            is_idle = self._is_idle(name)
+            await self._committer(workspace).record(None, is_alone=is_idle, is_last=is_idle)
+            if rollback := await plan(Mover(self._run, workspace)):
+                self._run.journal.append(RollbackPlanned(rollback=rollback))
+                await self._carry_out(rollback, workspace)
+            return rollback is not None
+
+    async def _carry_out(self, rollback: Rollback, workspace: Workspace) -> None:
         await self._run.journal.durable()
         with self._run.grace.shield():
-            async with self._checkouts.locked(rollback.worktree) as workspace:
-                self._run.journal.append(await roll_back(workspace, rollback))
+            await Mover(self._run, workspace).carry_out(rollback, is_alone=self._is_idle(rollback.worktree))
         await checkpoint()
 
     async def export(self, name: str, *, follows_launch_folder: bool) -> str:
         """Return a commit of the worktree's files for a remote worker. It is created if need be, but not set up."""
         is_new = await self._create(name, WorktreeOptions())
         async with self._checkouts.locked(name) as workspace:
-            committer = Committer(self._run, workspace)
+            committer = self._committer(workspace)
             await committer.record(None)
             if follows_launch_folder and not is_new:
                 _, base = await self.launch_folder.start_of_worktree(afresh=True)
@@ -263,4 +339,4 @@ class Worktrees:
                 await workspace.publisher.keep_branch(branch, tip)
             for path, tip in submodules.items():
                 await workspace.publisher.keep_submodule_commit(path, tip)
-            await Committer(self._run, workspace).merge_remote(operation, commit)
+            await self._committer(workspace).merge_remote(operation, commit)

@@ -29,7 +29,7 @@ from piewfd.server.web.switch import PageService
 from piewfd.settings import files
 from piewfd.system.clock import now
 from piewfd.system.concurrency import Locks
-from piewfd.views.diff.patches import combine_patches, files_in, logged_patch
+from piewfd.views.diff.patches import combine_patches, files_in, logged_patch, notes_on_sharing
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import overview, overview_from_summary
@@ -192,4 +192,6 @@ async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
     if not all(patches):
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` shows it.")
     patch = await anyio.to_thread.run_sync(combine_patches, patches)
-    return Diff([WorktreeDiff("", "", "", "", files_in(patch), base64.b64encode(patch).decode())])
+    return Diff(
+        [WorktreeDiff("", "", "", "", files_in(patch), base64.b64encode(patch).decode())], notes_on_sharing(logged)
+    )

@@ -11,6 +11,7 @@ from itertools import groupby
 
 from piewf_protocol.base import Json
 from piewf_protocol.results import FileChange
+from piewfd.system.files import name_list
 
 _FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _BODY = re.compile(rb"^(?=@@ |GIT binary patch$)", re.MULTILINE)
@@ -50,11 +51,42 @@ class _FilePatch:
         return name.removeprefix(b"a/").decode(errors="replace")
 
 
+def as_logged(files: list[str], patch: bytes | None) -> dict[str, Json]:
+    """Return the `changes` that the log stores for a commit. One that is too large has no patch."""
+    try:
+        return {"files": files, "patch": None if patch is None else patch.decode()}
+    except UnicodeDecodeError:
+        return {"files": files, "patchBase64": base64.b64encode(patch or b"").decode()}
+
+
 def logged_patch(changes: dict[str, Json]) -> bytes | None:
     """Return the patch in a commit's `changes`, or None if it was too large for the log."""
     if "patchBase64" in changes:
         return base64.b64decode(changes["patchBase64"])
     return None if changes.get("patch") is None else str(changes["patch"]).encode()
+
+
+def notes_on_sharing(logged: Iterable[dict[str, Json]]) -> list[str]:
+    """Say which of the files in some commits' `changes` have no known author."""
+    shared: defaultdict[tuple[str, ...], dict[str, None]] = defaultdict(dict)
+    for changes in logged:
+        if suspects := changes.get("sharedWith"):
+            shared[tuple(suspects)] |= dict.fromkeys(changes["files"])
+    return [
+        f"Shared: {name_list(list(files))}. It cannot be told which of these wrote that, as they ran at the same time: "
+        + name_list([f"`{each}`" for each in suspects])
+        for suspects, files in shared.items()
+    ]
+
+
+def split_among(patch: bytes | None, groups: list[list[str]]) -> list[bytes | None]:
+    """Return the part of a patch that changes each group of files."""
+    if patch is None:
+        return [None for _ in groups]
+    texts: defaultdict[str, bytes] = defaultdict(bytes)
+    for part in _split_by_file(patch):
+        texts[part.path] += part.head + part.body
+    return [b"".join(texts[file] for file in files) for files in groups]
 
 
 def files_in(patch: bytes) -> list[FileChange]:
@@ -74,7 +106,20 @@ def combine_patches(patches: Iterable[bytes]) -> bytes:
     for patch in patches:
         for part in _split_by_file(patch):
             by_file[part.names].append(part)
-    return b"".join(_combine_file(parts) for parts in sorted(by_file.values(), key=lambda parts: parts[0].path))
+    files = sorted(by_file.values(), key=lambda parts: parts[0].path)
+    return b"".join(_combine_file(series) for parts in files for series in _unbroken_series(parts))
+
+
+def _unbroken_series(parts: list[_FilePatch]) -> list[list[_FilePatch]]:
+    """Split a file's changes wherever some other change came between two of them."""
+    series: list[list[_FilePatch]] = [[]]
+    blob = None
+    for part in parts:
+        if blob and part.old.blob and part.old.blob != blob:
+            series.append([])
+        series[-1].append(part)
+        blob = part.new.blob or blob
+    return series
 
 
 def _split_by_file(patch: bytes) -> Iterator[_FilePatch]:

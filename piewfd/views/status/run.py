@@ -4,7 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import astuple, replace
 
+from piewf_protocol.budget import Usage
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import (
@@ -63,6 +65,7 @@ def status(
 
 
 def summary(run: RunState, directory: Path, now: int | None = None) -> Summary:
+    ancestry = run.created.ancestry
     return Summary(
         run_id=run.run_id,
         workflow_name=run.created.name,
@@ -80,7 +83,17 @@ def summary(run: RunState, directory: Path, now: int | None = None) -> Summary:
         nulls=len(run.nulls),
         display_state=_refined_state(run, now),
         clock_running=run.is_working,
+        is_retry=bool(ancestry and not ancestry.fork),
+        carried=ancestry.usage if ancestry and not ancestry.fork else None,
     )
+
+
+def as_listed(run: Summary) -> Summary:
+    """Return a summary with only what the run itself has used."""
+    if run.carried is None:
+        return run
+    own = (round(total - earlier, 12) for total, earlier in zip(astuple(run.usage), astuple(run.carried), strict=True))
+    return replace(run, usage=Usage(*own), carried=None)
 
 
 def _refined_state(run: RunState, now: int | None) -> RunDisplayState | None:
@@ -173,11 +186,13 @@ def overview(about: Summary, run: RunState, now: int) -> RunOverview:
     running = [each for path in run.running if (each := run.operations[path]).is_shown]
     stalled, waiting_on = len([each for each in running if each.is_stalled(now)]), list(blockers(run))
     kinds, state = sorted({blocker.kind for blocker in waiting_on}), run_display_state(run, waiting_on, now)
-    return RunOverview(about, state, run.phase, len(running), stalled, kinds, need=need_of(about.state, kinds, stalled))
+    return RunOverview(
+        as_listed(about), state, run.phase, len(running), stalled, kinds, need=need_of(about.state, kinds, stalled)
+    )
 
 
 def overview_from_summary(about: Summary, *waiting_on: Blocker) -> RunOverview:
     """Build the entry of a run that is not live, or whose state is ahead of a log that cannot be written."""
     kinds = [blocker.kind for blocker in waiting_on]
     state: RunDisplayState = "needs_person" if waiting_on and about.state == "running" else about.state
-    return RunOverview(about, state, obstacles=kinds, need=need_of(about.state, kinds, stalled=0))
+    return RunOverview(as_listed(about), state, obstacles=kinds, need=need_of(about.state, kinds, stalled=0))

@@ -38,6 +38,7 @@ Event = (
     | StageFinished
     | EdgeSelected
     | OperationRequested
+    | ReuseRefused
     | OperationStarted
     | OperationCancelled
     | FunctionStarted
@@ -81,6 +82,7 @@ Event = (
     | WorktreeCreated
     | WorktreeProvided
     | WorktreeSetUp
+    | RollbackPlanned
     | WorktreeRolledBack
     | WorktreeCommitted
     | WorktreeSaved

@@ -45,7 +45,15 @@ Cause = Literal[
     "fixture",
     "nulled",
     "revised",
+    "outdated",
 ]
+
+
+class OperationId(Message, frozen=True, array_like=True):
+    """An operation of some run."""
+
+    run_id: str
+    path: str
 
 
 class Checkout(Message, frozen=True):
@@ -168,12 +176,25 @@ class Sandbox(Message, frozen=True):
 
 
 class Rollback(Message, frozen=True):
-    """A planned reset of a worktree to an earlier commit."""
+    """A planned move of a worktree to a commit that lacks some earlier work, or has it again."""
 
     worktree: str
     commit: str
     discarded: list[str]
-    """The operations whose work is removed. If they are requested, they run again."""
+    """The operations whose work is removed."""
+    changes: Payload | None = None
+    """`{files, patch}` from the tip, and the files that are `reverted` and `restored`, each by the commit that first
+    changed them. Without it, the worktree simply goes back to how it was at `commit`."""
+
+
+class Share(Message, frozen=True):
+    """The files of a commit that have the same authors."""
+
+    authors: list[list[str]]
+    """One list of operations for each time that the files were seen to change. One or more in each list wrote them."""
+    changes: Payload | None = None
+    """As for the commit, with `sharedWith` for the titles of the authors if it is unknown which of them wrote.
+    None if that is the whole commit."""
 
 
 class ForkPoint(Message, frozen=True):
@@ -191,12 +212,12 @@ class Ancestry(Message, frozen=True):
     runs: list[str]
     """The earlier runs that it builds on, oldest first."""
     revision: int = field(name="edition")
-    """How many of those, and this one, changed the script or forced an operation."""
+    """Is equal for runs with no edit or `--rerun` between them. A run that was launched has 0."""
     usage: Usage
     budget_version: int
     forced: list[str] = []
     rollbacks: list[Rollback] = []
-    """Each is carried out before the run first does anything that could see that worktree."""
+    """For each worktree that has been moved since the last of `runs`, the way back. They precede all other work."""
     cuts: list[ForkPoint] = []
     """A fork point for each of `runs` that was forked, oldest first."""
     revised: list[str] = []

@@ -6,7 +6,16 @@ from msgspec import field
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
-from piewf_protocol.events.base import CallPolicy, Cause, OperationEffects, OperationEvent, Payload, SavedScript, Turn
+from piewf_protocol.events.base import (
+    CallPolicy,
+    Cause,
+    OperationEffects,
+    OperationEvent,
+    OperationId,
+    Payload,
+    SavedScript,
+    Turn,
+)
 from piewf_protocol.scope import FrameId, OperationKind, Scope
 
 
@@ -27,10 +36,25 @@ class OperationRequested(OperationEvent, frozen=True, kw_only=True, tag="operati
     """The path of the function or the agent that asks for it. `frame` is then one of that parent's."""
     turn: Turn | None = None
     policy: CallPolicy = CallPolicy()
+    after: list[int] | None = None
+    """What its code has awaited. N is the outcome of its program's Nth call, and -N is the Nth of all its `groups`.
+    If the program cannot tell, it depends on the earlier outcomes of its frame, and of those that ended in it."""
+    groups: list[list[int]] = []
+    """Sets of outcomes that several calls depend on, in the same form."""
+    woken_by: str | None = None
+    """Without `after`: the operation whose outcome the program had just received, in whatever frame."""
+    source: OperationId | None = None
+    """The earlier operation that it reuses, continues or repeats."""
 
     @property
     def place(self) -> FrameId:
         return self.parent, self.frame
+
+
+class ReuseRefused(OperationEvent, frozen=True, kw_only=True, tag="operation.reuse_refused"):
+    """The files of the request's `source` cannot be kept, so the operation starts afresh, with this for its cause."""
+
+    cause: Cause
 
 
 class OperationStarted(OperationEvent, frozen=True, kw_only=True, tag="operation.started"):

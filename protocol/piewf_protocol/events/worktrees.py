@@ -1,6 +1,6 @@
 """The events of worktrees and artifacts."""
 
-from piewf_protocol.events.base import BaseCommit, BaseEvent, Payload, SavedFiles, Worktree
+from piewf_protocol.events.base import BaseCommit, BaseEvent, Payload, Rollback, SavedFiles, Share, Worktree
 from piewf_protocol.scope import Scope
 
 
@@ -27,11 +27,17 @@ class WorktreeSetUp(BaseEvent, frozen=True, kw_only=True, tag="worktree.set_up")
     name: str
 
 
+class RollbackPlanned(BaseEvent, frozen=True, kw_only=True, tag="worktree.rollback_planned"):
+    """Logged before any file is touched, so that after a crash half a rollback is not taken for a person's edits."""
+
+    rollback: Rollback
+
+
 class WorktreeRolledBack(BaseEvent, frozen=True, kw_only=True, tag="worktree.rolled_back"):
     name: str
     commit: str
-    backup: str
-    """The ref that holds the worktree as it was."""
+    backup: str | None = None
+    """The ref that holds the worktree as it was. None if work was only restored."""
     discarded: list[str]
     pending: bool = False
 
@@ -46,6 +52,8 @@ class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.comm
     """`{files, patch}`. A patch over the value limit is null; one that is not UTF-8 is `patchBase64`."""
     pending: bool = False
     """Whether the branch could not be moved to it."""
+    shares: list[Share] | None = None
+    """Who wrote its files. Those in no share are a person's. If it is None, any operation then at work may have."""
 
 
 class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):

@@ -59,7 +59,7 @@ class RunningFunction {
 
   readonly #scopes = new AsyncLocalStorage<Scope>();
   readonly #currentScope = () => this.#scopes.getStore() ?? TOP;
-  readonly #outbox = makeOutbox(this.#currentScope, () => this.#flushSoon());
+  readonly #outbox = makeOutbox(this.#currentScope, { onEnqueue: () => this.#flushSoon() });
   readonly #exchange: Exchange;
   readonly #path: string;
   #delivered = 0;

@@ -45,21 +45,24 @@ export const recordItemCall = (key, subject) => {
  * Create the array forms. `inFrame` runs a body in a nested scope, and `nullFor` reports a failure and returns null.
  * @param {InFrame} inFrame
  * @param {NullFor} nullFor
+ * @param {<T>(promise: T) => T} watch
  */
-export function makeArrayForms(inFrame, nullFor) {
+export function makeArrayForms(inFrame, nullFor, watch) {
   const counts = { parallel: 0, pipeline: 0 };
 
   /** @type {<T>(kind: keyof typeof counts, items: T[], run: (item: T, index: number) => unknown) => Promise<unknown[]>} */
   const runEach = (kind, items, run) => {
     const name = `${kind}-${++counts[kind]}`;
     const fanOut = async () => {
-      const branches = map(items, async (item, index) => {
+      /** @type {(item: (typeof items)[number], index: number) => Promise<unknown>} */
+      const runItem = async (item, index) => {
         try {
           return await inFrame("item", `${index + 1}`, () => run(item, index));
         } catch (error) {
           return nullFor(error, `${name}/${index + 1}`);
         }
-      });
+      };
+      const branches = map(items, (item, index) => watch(runItem(item, index)));
       /** @type {unknown[]} */
       const values = [];
       for (const branch of branches) values[values.length] = await branch;

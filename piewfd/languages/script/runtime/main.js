@@ -15,8 +15,10 @@ import {
   firstUnhandled,
   ifJobsWereDropped,
   installPromiseTracking,
+  isRacing,
   iterate,
   keep,
+  trackCall,
   watch,
   within,
 } from "./promises.js";
@@ -29,13 +31,14 @@ const KILOBYTE = " ".repeat(1024);
 // biome-ignore lint/security/noGlobalEval: this is how the script is compiled, before `eval` is taken from it
 const compile = globalThis.eval;
 
-const scriptOutbox = makeOutbox(currentScope);
+const scriptOutbox = makeOutbox(currentScope, { trackCall });
 const { hasPendingWork, isOpen, isWaiting, rejectCall, resolveCall, enqueue, take } = scriptOutbox;
 
 /** @type {{state: "running" | "over"} | {state: "returned" | "threw", outcome: unknown}} */
 let script = { state: "running" };
 /** The script's own promise. @type {Promise<unknown>} */
 let scriptPromise;
+let wasRacing = false;
 
 /** @type {(settingsJson: string, code: string, argsJson: string) => void} */
 const start = (settingsJson, code, argsJson) => {
@@ -84,11 +87,21 @@ function checkMemory() {
 /** Queue the final command if the script has ended or is stuck. Return true if its promise never settled. */
 function finish() {
   if (script.state === "over") return false;
-  if (script.state === "running" ? isWaiting() : script.state === "returned" && hasPendingWork()) return false;
+  if (script.state === "running" ? isWaiting() : script.state === "returned" && hasPendingWork()) {
+    reportRacing();
+    return false;
+  }
   const [command, isUnsettled] = [finalCommand(), script.state !== "threw" && script.state !== "returned"];
   script = { state: "over" };
   enqueue(() => command);
   return isUnsettled;
+}
+
+function reportRacing() {
+  if (isRacing() === wasRacing) return;
+  wasRacing = isRacing();
+  const command = `{"type":"racing","isRacing":${wasRacing}}`;
+  enqueue(() => command);
 }
 
 function finalCommand() {

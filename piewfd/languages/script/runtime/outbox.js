@@ -11,16 +11,24 @@ import { checkJsonSize, checkTextSize, plainData } from "./json.js";
 /** @typedef {ReturnType<typeof makeOutbox>} Outbox */
 /** @typedef {string | undefined} CallStack The stack trace of the script's own call. */
 /** @typedef {{handle: string, number: number}} Turn */
-/** @typedef {{resolve: (value: any) => void, reject: (error: Error) => void, stack: CallStack, kind: string}} OpenCall */
+/** @typedef {(call: number) => {json: string, beforeDelivery: () => void}} TrackCall */
+/**
+ * @typedef {object} OpenCall
+ * @property {(value: any) => void} resolve
+ * @property {(error: Error) => void} reject
+ * @property {CallStack} stack
+ * @property {string} kind
+ * @property {() => void} [beforeDelivery]
+ */
 
 const BATCH_LENGTH = 1024 * 1024;
 
 /**
- * Create an outbox. `onEnqueue` is called after each command is queued.
+ * Create an outbox. `onEnqueue` is called after each command is queued, and `trackCall` gives a call's dependencies.
  * @param {() => Scope} currentScope
- * @param {() => void} [onEnqueue]
+ * @param {{onEnqueue?: () => void, trackCall?: TrackCall}} hooks
  */
-export function makeOutbox(currentScope, onEnqueue = () => {}) {
+export function makeOutbox(currentScope, { onEnqueue, trackCall }) {
   /** @type {((() => string) | undefined)[]} */
   const outbox = [];
   let taken = 0;
@@ -31,7 +39,7 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
   /** @param {() => string} render Returns the command's JSON. */
   function enqueue(render) {
     push(outbox, render);
-    onEnqueue();
+    onEnqueue?.();
   }
 
   /** Remove the next batch of commands and return it as a JSON list, or "" when none is left. */
@@ -70,13 +78,14 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
     const number = ++callsMade;
     const turnJson = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
     const policy = kind === "wait" ? ',"policy":{"background":true}' : "";
+    const { json: dependencies = "", beforeDelivery } = trackCall?.(number) ?? {};
     enqueue(
       () =>
-        `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}",` +
+        `{"type":"call","number":${number},"scope":[${json}],"frame":${frame},"kind":"${kind}"${dependencies},` +
         `"subject":${stringify(subject)},"options":${rest}${turnJson}${policy}${itemHash && `,"itemHash":"${itemHash}"`}}`,
     );
     if (kind === "wait") timersOpen += 1;
-    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, stack, kind }));
+    return new Promise((resolve, reject) => openCalls.set(number, { resolve, reject, stack, kind, beforeDelivery }));
   };
 
   /** @param {number} number */
@@ -95,11 +104,16 @@ export function makeOutbox(currentScope, onEnqueue = () => {}) {
   }
 
   /** @type {(number: number, json: string) => void} */
-  const resolveCall = (number, json) => closeCall(number).resolve(parse(json));
+  const resolveCall = (number, json) => {
+    const { resolve, beforeDelivery } = closeCall(number);
+    beforeDelivery?.();
+    resolve(parse(json));
+  };
 
   /** @type {(number: number, json: string) => void} */
   const rejectCall = (number, json) => {
-    const { reject, stack } = closeCall(number);
+    const { reject, stack, beforeDelivery } = closeCall(number);
+    beforeDelivery?.();
     const { failure, path } = parse(json);
     const error = codedError(failure.code, failure.message);
     error.failedAt = path;

@@ -63,13 +63,15 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
    * @type {<T>(items: [string, T][], run: (item: T) => unknown) => Promise<object>}
    */
   const fanOut = async (items, run) => {
-    const branches = map(items, async ([key, item]) => {
+    /** @param {(typeof items)[number]} entry */
+    const runBranch = async ([key, item]) => {
       try {
         return { key, failed: false, outcome: await inFrame("branch", key, () => run(item)) };
       } catch (error) {
         return { key, failed: true, outcome: error };
       }
-    });
+    };
+    const branches = map(items, (entry) => watch(runBranch(entry)));
     /** @type {[string, unknown][]} */
     const values = [];
     let failure;
@@ -88,7 +90,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
     enqueue(() => command);
     return null;
   };
-  const arrays = makeArrayForms(inFrame, nullFor);
+  const arrays = makeArrayForms(inFrame, nullFor, watch);
 
   /** @type {(stack: CallStack, name: unknown, tasks: unknown) => Promise<object>} */
   const parallel = (_, name, tasks) => {
@@ -318,7 +320,7 @@ function makeHandles(request, { currentScope, within }, operation) {
         all[key] = value;
       }
       if (isBusy) throw usageError(`The handle ${stringify(name)} is still on its last turn. Await that send() first.`);
-      // The handle's scope selects the worktree. The sender's frame records which earlier work the turn depends on.
+      // The handle's scope selects the worktree. The sender's frame says where in the workflow the turn is taken.
       const outcome = within({ json: handleScope.json, frame: currentScope().frame }, () =>
         request(stack, "agent", subject, all, { handle: name, number: sent + 1 }),
       );

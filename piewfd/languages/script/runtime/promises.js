@@ -1,9 +1,14 @@
-// Add two things that QuickJS lacks: a scope that survives `await`, and detection of unhandled rejections.
+// Add what QuickJS lacks: a scope and dependencies that survive `await`, and detection of unhandled rejections.
 //
 // Every wait on a promise, including QuickJS's own, begins by reading its `constructor`. A getter there adds a
 // reaction that restores the waiter's scope, and that reaction's job runs just before the waiter's. So all that is
 // left is to make sure that whatever is awaited is a promise. Jobs are added, but none changes places with another.
+//
+// Code that resumes also gains the dependencies of whatever settled the promise, which is the job that queued its own.
+// Jobs run in the order in which they were queued. So whenever the dependencies change, a marker job is queued, which
+// tells the jobs behind it whose they are.
 
+import { dependenciesJson, outcomeOf, union } from "./dependencies.js";
 import {
   apply,
   defineBuiltin,
@@ -21,8 +26,22 @@ import {
  * @property {import("./arrays.js").ItemKey} [itemKey] The key of the innermost array item.
  */
 
+/** @import {Dependencies} from "./dependencies.js" */
+/** @typedef {{awaited: Dependencies}} Waiter Code that waits for a promise, with what it has awaited so far. */
+
 /** @type {Scope} */
 let activeScope = { json: "", frame: 0 };
+/** What the running code has awaited. @type {Dependencies} */
+let activeDependencies;
+/** Those of the job that queued the running one. @type {Dependencies} */
+let queuedBy;
+/** Those of the last marker in the queue. @type {Dependencies} */
+let lastMarked;
+/** Those of the job that settled each watched promise. @type {WeakMap<object, Dependencies>} */
+const settledBy = withOwnMethods(new WeakMap());
+/** The one waiter for all the promises of a `Promise.all` that is starting. @type {Waiter | undefined} */
+let sharedWaiter;
+let undecidedRaces = 0;
 /** Whether the runtime itself is reading a promise's `constructor`, with no intent to wait. */
 let isInternalRead = false;
 /** @type {WeakSet<object>} */
@@ -60,12 +79,40 @@ const callUntracked = (native, self, first, second) => {
   }
 };
 
+/** Set the dependencies of the running code, and so of the jobs that it queues. @param {Dependencies} dependencies */
+const dependOn = (dependencies) => {
+  activeDependencies = dependencies;
+  if (dependencies === lastMarked) return;
+  lastMarked = dependencies;
+  callUntracked(nativeThen, alreadySettled, () => {
+    activeDependencies = queuedBy = dependencies;
+  });
+};
+
+/** Tells an outbox what each call depends on. @type {import("./outbox.js").TrackCall} */
+export const trackCall = (call) => {
+  const outcome = outcomeOf(call, activeDependencies);
+  return { json: dependenciesJson(activeDependencies), beforeDelivery: () => dependOn(outcome) };
+};
+
+/** Whether the script waits for the first of several promises, so that the timing of outcomes decides its course. */
+export const isRacing = () => undecidedRaces > 0;
+
+/** Return a function that puts the running code's context back once `promise` has settled. @param {object} promise */
+const contextAfter = (promise) => {
+  const scope = activeScope;
+  const waiter = sharedWaiter ?? { awaited: activeDependencies };
+  dependOn(activeDependencies); // One of QuickJS's own jobs has queued no marker yet.
+  return () => {
+    activeScope = scope;
+    waiter.awaited = union(waiter.awaited, union(settledBy.get(promise), queuedBy));
+    dependOn(waiter.awaited);
+  };
+};
+
 /** @type {(promise: object) => void} */
 const restoreScopeAfter = (promise) => {
-  const scope = activeScope;
-  const restore = () => {
-    activeScope = scope;
-  };
+  const restore = contextAfter(promise);
   callUntracked(nativeThen, promise, restore, restore);
 };
 
@@ -87,10 +134,16 @@ const prepareThenable = (value) => {
 /** Convert `value` to the promise that `await` would make, so that the scope is kept. @type {(value: unknown) => Promise<any>} */
 export const keep = (value) => callUntracked(nativeResolve, Promise, prepareThenable(value));
 
-/** Track a promise, so that a rejection is remembered until it is handled. @type {<T>(promise: T) => T} */
+/**
+ * Track a promise, to remember what settled it, and a rejection until that is handled.
+ * @type {<T>(promise: T) => T}
+ */
 export const watch = (promise) => {
   if (promise instanceof Promise && getPrototypeOf(promise) === Promise.prototype) {
-    const settle = () => unsettled.delete(promise);
+    const settle = () => {
+      unsettled.delete(promise);
+      if (queuedBy && !settledBy.has(promise)) settledBy.set(promise, queuedBy);
+    };
     unsettled.add(promise);
     callUntracked(nativeThen, promise, settle, (/** @type {unknown} */ reason) => {
       settle();
@@ -149,13 +202,17 @@ const fromAsync = async (items, change, self) => {
   return list;
 };
 
-/** @type {(callback: unknown, scope: Scope) => unknown} */
-const bindToScope = (callback, scope) => {
-  if (typeof callback !== "function") return callback;
-  return (/** @type {unknown} */ value) => {
-    activeScope = scope;
-    return prepareThenable(callback(value));
-  };
+/** @type {(value: unknown) => unknown} */
+const passOn = (value) => value;
+/** @type {(reason: unknown) => never} */
+const rethrow = (reason) => {
+  throw reason;
+};
+
+/** @type {(restore: () => void, callback: unknown, byDefault: Function) => (value: unknown) => unknown} */
+const inContext = (restore, callback, byDefault) => (value) => {
+  restore();
+  return typeof callback === "function" ? prepareThenable(callback(value)) : byDefault(value);
 };
 
 /** @type {(owner: any, name: string, around: (native: Function, self: any, given: any[]) => unknown) => void} */
@@ -170,7 +227,7 @@ const intercept = (owner, name, around) => {
   defineBuiltin(owner, name, methods[name]);
 };
 
-/** Patch `Promise` and async generators to restore scopes and track rejections. */
+/** Patch `Promise` and async generators to restore contexts and track rejections. */
 export function installPromiseTracking() {
   defineProperty(Promise.prototype, "constructor", {
     get() {
@@ -182,11 +239,12 @@ export function installPromiseTracking() {
     },
   });
   intercept(Promise.prototype, "then", (_, promise, given) => {
+    const restore = contextAfter(promise);
     const derived = callUntracked(
       nativeThen,
       promise,
-      bindToScope(given[0], activeScope),
-      bindToScope(given[1], activeScope),
+      inContext(restore, given[0], passOn),
+      inContext(restore, given[1], rethrow),
     );
     markHandled(promise);
     return watch(derived);
@@ -197,7 +255,27 @@ export function installPromiseTracking() {
   });
   /** @type {Parameters<typeof intercept>[2]} */
   const watched = (native, self, given) => watch(apply(native, self, given));
-  for (const name of ["all", "allSettled", "any", "race", "reject", "try"]) intercept(Promise, name, watched);
+  /** @type {typeof watched} */
+  const gathered = (native, self, given) => {
+    const outer = sharedWaiter;
+    sharedWaiter = { awaited: activeDependencies };
+    try {
+      return watched(native, self, given);
+    } finally {
+      sharedWaiter = outer;
+    }
+  };
+  /** @type {typeof watched} */
+  const raced = (native, self, given) => {
+    const promise = gathered(native, self, given);
+    const decide = () => undecidedRaces--;
+    callUntracked(nativeThen, promise, decide, decide);
+    undecidedRaces++;
+    return promise;
+  };
+  for (const name of ["reject", "try"]) intercept(Promise, name, watched);
+  for (const name of ["all", "allSettled"]) intercept(Promise, name, gathered);
+  for (const name of ["any", "race"]) intercept(Promise, name, raced);
   intercept(Array, "fromAsync", (_, self, given) => watched(fromAsync, self, given));
   intercept(Promise, "withResolvers", (native, self) => {
     const resolvers = apply(native, self, []);

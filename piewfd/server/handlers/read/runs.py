@@ -18,7 +18,7 @@ from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
 from piewfd.views.status.blockers import storage_blocker
-from piewfd.views.status.run import status, summary
+from piewfd.views.status.run import as_listed, status, summary
 from piewfd.views.status.tree import tree
 from piewfd.views.status.why import OutsideFacts, reasons
 
@@ -42,7 +42,8 @@ async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> 
 async def list_runs(request: List, peer: Peer, supervisor: Supervisor) -> list[Summary]:
     """List the newest runs that match the request, with those of pi-extensible-workflows if it asks for them."""
     wanted = request.cwd, request.limit, request.session_id
-    own = [await fresh(entry.summary, supervisor) for entry in await supervisor.archive.index.newest(*wanted)]
+    entries = await supervisor.archive.index.newest(*wanted)
+    own = [as_listed(await fresh(entry.summary, supervisor)) for entry in entries]
     if not request.legacy:
         return own
     over = [*(run for run in own if run.state in ENDED), *await supervisor.archive.legacy.newest(*wanted)]

@@ -1,0 +1,125 @@
+"""Reverts and restores some of a worktree's files for a retry. Each move is logged before it touches a file."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from piewf_protocol import events
+from piewf_protocol.events import Rollback
+from piewfd.operations.run_context import RunContext
+from piewfd.operations.worktree.recording import logged_changes
+from piewfd.system.concurrency import with_retries
+from piewfd.system.files import name_list, printable
+from piewfd.workspaces.committing import snapshot
+from piewfd.workspaces.exclusions import without_setup
+from piewfd.workspaces.moving import Step, differences, move_files, reapply, tree_with
+from piewfd.workspaces.workspace import Workspace, abandon_work_in_progress
+
+
+class FileRevert(NamedTuple):
+    """One change to one file."""
+
+    file: str
+    commit: str
+    """The commit that first made it, by which the log knows it."""
+    step: Step
+    """The commits between which it was last applied."""
+
+
+class Reversal(NamedTuple):
+    changes: list[FileRevert]
+    """Oldest first."""
+    discarded: list[str]
+    """The paths of their authors."""
+
+
+class Restoration(NamedTuple):
+    """Some of the files of an earlier commit, to be changed in the same way again."""
+
+    step: Step
+    required: list[str]
+    optional: list[str]
+    """Those to leave out if they have changed since."""
+    may_merge: bool
+
+
+@dataclass(frozen=True)
+class Mover:
+    """Plans and carries out moves in one locked worktree, whose files have just been committed."""
+
+    run: RunContext
+    workspace: Workspace
+
+    @property
+    def _tip(self) -> str:
+        return self.run.state.worktrees[self.workspace.worktree.name].tip
+
+    async def plan_reversal(self, reversal: Reversal) -> Rollback | None:
+        """Plan a reset if that reverts just those changes, and else a commit on top that does."""
+        if not reversal.changes:
+            return None
+        repository = self.workspace.repository
+        compared = await differences(repository.git, (each.step for each in reversal.changes))
+        oldest = {each.file: compared[each.step][each.file][0] for each in reversed(reversal.changes)}
+        tree = await tree_with(repository, self._tip, oldest.values())
+        message = f"Revert the work that a retry discards\n\nWorkflow-Run: {self.run.state.run_id}"
+        commit = await self._commit_of(tree, reversal.changes[0].step[0], message)
+        reverted: dict[str, list[str]] = {}
+        for each in reversal.changes:
+            reverted.setdefault(each.commit, []).append(each.file)
+        return await self._plan(commit, reversal.discarded, reverted=reverted)
+
+    async def plan_restoration(self, restoration: Restoration) -> Rollback | None:
+        """Plan a fast-forward to the earlier commit if that will do, and else a copy. Return None if it conflicts."""
+        repository, (step, required, optional, may_merge) = self.workspace.repository, restoration
+        if not await repository.git.is_complete(step[1], self._tip):  # its backup has been deleted
+            return None
+        tree, files = await reapply(repository, self._tip, step, [*required, *optional], may_merge=may_merge)
+        if not set(files).issuperset(required):
+            return None
+        message = await repository.git("show", "--no-patch", "--no-show-signature", "--format=%B", step[1])
+        original = step[1] if await repository.git.is_ancestor(self._tip, step[1]) else self._tip
+        return await self._plan(await self._commit_of(tree, original, message), [], restored={step[1]: files})
+
+    async def _commit_of(self, tree: str, preferred: str, message: str) -> str:
+        git, known = self.workspace.repository.git, [preferred, self._tip]
+        same = (commit for commit, its in zip(known, await git.trees(*known), strict=True) if its == tree)
+        return next(same, None) or await git.commit_tree(tree, [self._tip], message)
+
+    async def _plan(self, commit: str, discarded: list[str], **listed: dict[str, list[str]]) -> Rollback:
+        await self.workspace.publisher.send(commit, self._tip)
+        changes = await logged_changes(self.workspace.repository.git, self._tip, commit)
+        return Rollback(self.workspace.worktree.name, commit, discarded, self.run.journal.pack(changes | listed))
+
+    async def carry_out(self, rollback: Rollback, *, is_alone: bool) -> None:
+        """Back up what would be lost, and move the files and the branch. It can be done again after a crash."""
+        workspace, tip = self.workspace, self._tip
+        repository, publisher, name = await without_setup(workspace.repository), workspace.publisher, rollback.worktree
+        held = (await snapshot(repository, "Keep the edits that a retry rolls back", tip)).commit if is_alone else tip
+        backup = await workspace.back_up(held) if rollback.discarded or not rollback.changes or held != tip else None
+        branch = (await workspace.origin.branches(workspace.worktree.branch)).get(workspace.worktree.branch)
+        for commit in {tip, branch.commit if branch else held} - {held} if backup else ():
+            if await repository.git.has_commit(commit) and not await repository.git.is_ancestor(commit, held):
+                await workspace.back_up(commit)
+        if is_alone:
+            await abandon_work_in_progress(repository)
+            await repository.git("reset", "--quiet", held)
+        # Another operation's git may hold the index for a moment.
+        if aside := await with_retries(partial(move_files, repository, (held, rollback.commit)), 0.1):
+            self.run.warn(
+                f"A rollback has taken {name_list(list(map(printable, aside)))} out of the worktree {name!r}. "
+                f"No commit has that, so it is kept in {repository.sidecar.set_aside}"
+            )
+        await anyio.Path(workspace.worktree.cwd).mkdir(parents=True, exist_ok=True)  # Git removes empty folders.
+        if branch and backup:
+            if await publisher.has_user_commits(branch, tip, held):
+                await anyio.to_thread.run_sync(repository.sidecar.added_by_hand.add, branch.commit)
+            await anyio.to_thread.run_sync(repository.sidecar.replaceable.add, branch.commit)
+        blocked = await publisher.publish(rollback.commit, tip)
+        self.run.journal.append(
+            events.WorktreeRolledBack(
+                name=name, commit=rollback.commit, backup=backup, discarded=rollback.discarded, pending=bool(blocked)
+            )
+        )

@@ -1,0 +1,97 @@
+"""Follows which operations are writing in each of a run's worktrees, and has quick ones take turns.
+
+Two commands that run at the same moment cannot be told apart by their files. Most tool calls take milliseconds, so a
+short wait for the one before lets each agent's files be its own.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import anyio
+
+from piewf_protocol import events
+from piewf_protocol.events import Event
+from piewfd.model.operation import Operation, OutcomeEvent
+from piewfd.model.progress import READ_ONLY_TOOLS
+from piewfd.model.state import RunState
+from piewfd.operations.worktree.authorship import Authorship
+from piewfd.system.concurrency import Locks
+from piewfd.system.files import printable
+
+_TURN_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 2
+
+_Begins = events.ShellStarted | events.OperationStarted
+_Ends = (
+    events.ShellExited
+    | events.ShellAborted
+    | events.AgentSaved
+    | events.AgentWaiting
+    | events.AgentReleased
+    | events.OperationCancelled
+    | OutcomeEvent
+)
+
+
+class _Turn(NamedTuple):
+    operation: Operation
+    deadline: float
+    ended: anyio.Event
+
+
+class Writers:
+    """An `Authorship` for each worktree, which is fed from the log."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self.authorship: defaultdict[str, Authorship] = defaultdict(Authorship)
+        self._turns: dict[str, _Turn] = {}
+        self._queues = Locks()
+        for operation in state.unsettled.values():
+            if operation.worktree and operation.may_have_edits:  # what an earlier daemon knew of those is gone
+                authorship = self.authorship[operation.worktree]
+                authorship.begin(operation.path)
+                for file in operation.agent.written:
+                    authorship.begin(operation.path, file, self._name_in_worktree(operation.worktree, file))
+                authorship.end(operation.path)
+
+    def observe(self, event: Event) -> None:
+        if not (self._state.worktrees and isinstance(event, events.OperationEvent)):
+            return
+        operation = self._state.operations[event.path]
+        if (name := operation.worktree) is None or not operation.is_work or operation.remote:
+            return
+        authorship = self.authorship[name]
+        match event:
+            case events.ToolStarted() if event.name not in READ_ONLY_TOOLS:
+                authorship.begin(event.path, event.call, event.file and self._name_in_worktree(name, event.file))
+            case events.ToolEnded():
+                authorship.end(event.path, event.call, failed=event.failed)
+            case _ if isinstance(event, _Begins):
+                authorship.begin(event.path)
+            case _ if isinstance(event, _Ends):
+                if not isinstance(event, events.AgentWaiting):  # other calls of the same reply may go on
+                    authorship.end(event.path)
+                if (turn := self._turns.get(name)) and turn.operation is operation:
+                    self._turns.pop(name).ended.set()
+
+    def _name_in_worktree(self, worktree: str, file: str) -> str:
+        return printable(os.path.relpath(file, self._state.worktrees[worktree].root))
+
+    @asynccontextmanager
+    async def turn(self, operation: Operation, name: str) -> AsyncIterator[None]:
+        """Wait briefly for the last writer, run the block, and begin the operation's turn.
+
+        Commands do not wait for each other, since no money is at stake there.
+        """
+        latest = anyio.current_time() + _LONGEST_WAIT_SECONDS
+        async with self._queues.on(name):
+            last = self._turns.get(name)
+            if last and last.operation is not operation and (operation.is_agent or last.operation.is_agent):
+                with anyio.CancelScope(deadline=min(last.deadline, latest)):
+                    await last.ended.wait()
+            yield
+            self._turns[name] = _Turn(operation, anyio.current_time() + _TURN_SECONDS, anyio.Event())
