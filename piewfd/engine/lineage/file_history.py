@@ -22,6 +22,8 @@ from piewfd.engine.lineage.records import Execution
 Authors = tuple[frozenset[Execution], ...]
 """One or more in each set wrote the change. A person's change has no set."""
 Kept = AbstractSet[Execution]
+Read = Callable[[str, Payload], Awaitable[bytes]]
+"""Returns a value in the log of the run with that ID."""
 
 
 class LoggedShare(NamedTuple):
@@ -98,8 +100,8 @@ class FileHistory:
         if isinstance(entry, LoggedCommit):
             self.commits.append(entry)
 
-    async def load(self, read: Callable[[str, Payload], Awaitable[bytes]]) -> None:
-        """Take in what has been added. `read` returns a value of the run with that ID."""
+    async def load(self, read: Read) -> None:
+        """Take in what has been added."""
 
         async def listing(payload: Payload) -> _Listing:
             return msgspec.json.decode(await read(entry.run_id, payload), type=_Listing)
@@ -190,15 +192,11 @@ class FileHistory:
 
     def to_restore(self, executions: Kept) -> list[Change]:
         """List the reverted changes of those executions, with a person's fixes to them, oldest first."""
-        changes = {change for each in executions for change in self._of_execution.get(each, ()) if not change.applied}
-        missing = [each for each in changes if each.is_surely_by(executions) or not self._is_rewritten(each)]
+        changes = {change for each in executions for change in self._of_execution.get(each, ())}
+        missing = [each for each in changes if not each.applied]
         for change in missing:  # the list grows, since a fix can have a fix
             missing += (fix for fix in change.fixes if not fix.applied)
         return sorted(missing, key=lambda each: (each.position, each.file))
-
-    def _is_rewritten(self, change: Change) -> bool:
-        top = self._tops[change.worktree].get(change.file)
-        return top is not None and top.position > change.position
 
     def objection(self, executions: Kept, kept: Kept, revision: int) -> Cause | None:
         """Return why those executions cannot be kept: a file of theirs also has work that has to be reverted.

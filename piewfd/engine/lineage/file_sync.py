@@ -12,10 +12,12 @@ from typing import Protocol
 
 import anyio
 
-from piewf_protocol.events import Cause, Payload
-from piewfd.engine.lineage.file_history import Change, FileHistory
+from piewf_protocol.events import CallPolicy, Cause, Event, ReuseRefused
+from piewfd.engine.lineage.file_history import Change, FileHistory, Read
 from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.lineage.matching import REPLAYED
 from piewfd.engine.lineage.records import Execution
+from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.operations.worktree.rollbacks import FileRevert, Restoration, Reversal
 from piewfd.system.files import name_list
@@ -38,33 +40,41 @@ class FileSync:
     """Reverts and restores files for one retry or fork."""
 
     def __init__(
-        self, lineage: Lineage, state: RunState, mover: FileMover, read: Callable[[str, Payload], Awaitable[bytes]]
+        self, lineage: Lineage, state: RunState, log: Callable[[Event], None], mover: FileMover, read: Read
     ) -> None:
-        self._lineage, self._files, self._state, self._mover, self._read = lineage, lineage.files, state, mover, read
+        self._lineage, self._files, self._state = lineage, lineage.files, state
+        self._log, self._mover, self._read = log, mover, read
         self._lock = anyio.Lock(fast_acquire=True)
         self._spared: set[Execution] | None = None
         """What the last rollback spared for functions that were being replayed, or None if another is due."""
         self._has_reverted = False
         self._reverted_fixes: list[Change] = []
 
-    async def keep(self, path: str) -> Cause | None:
-        """Make sure of the files of the operation that this one reuses or continues, or return why that cannot be."""
-        record = self._lineage.records[path]
-        if not (self._files.commits and record.source and record.keeps_source):
-            return None
+    async def keep(self, operation: Operation) -> None:
+        """Make sure of the files of the earlier operation that one reuses or continues, or log that it runs afresh."""
+        record = self._lineage.records[operation.path]
+        if operation.starts or not (self._files.commits and record.source and record.keeps_source):
+            return
         async with self._lock:
             await self._load()
-            executions, cause = record.executions(), self._lineage.objection_to(path)
+            executions, cause = record.executions(), self._lineage.objection_to(operation.path)
             if cause is None and self._files.to_restore(executions):
                 await self._revert()
                 # With no edit an agent is reused whatever came before it, so its edits are merged with that.
-                may_merge = record.operation.is_agent and record.source.revision == record.revision
-                cause = None if await self._restore(executions, may_merge=may_merge) else "rolled_back"
+                may_merge = operation.is_agent and self._lineage.matcher.revision in record.source.revisions
+                cause = await self._restore(executions, may_merge=may_merge)
             if cause:
                 self._spared = None
-            return cause
+                self._log(ReuseRefused(path=operation.path, cause=cause))
 
-    async def before_new_work(self) -> None:
+    async def prepare_for(self, work: list[Operation]) -> None:
+        """Give operations that are about to start the files that they would have in a fresh run."""
+        for operation in work:
+            await self.keep(operation)
+        if any(map(_sees_files, work)):
+            await self.revert_unkept()
+
+    async def revert_unkept(self) -> None:
         """Revert all earlier work that the run has not kept so far."""
         async with self._lock:
             await self._load()
@@ -77,6 +87,12 @@ class FileSync:
         async with self._lock:
             await self._files.load(self._read)
         found = list(notes_on_left_over(self._files, self._state.worktrees, self._lineage.kept))
+        lacking = self._files.to_restore({self._lineage.records[it.path].execution for it in self._state.settled})
+        for name, changes in _by_worktree(each for each in lacking if each.authors).items():
+            found.append(
+                f"A reused agent may have written {_file_list(changes)} in the worktree {name!r}, or else work that "
+                "ran beside it did. That version conflicts with the present one, and is kept under refs/piewf/backup."
+            )
         for name, fixes in _by_worktree(each for each in self._reverted_fixes if not each.applied).items():
             found.append(
                 f"Your edits to {_file_list(fixes)} in the worktree {name!r} were rolled back with the work that "
@@ -108,18 +124,30 @@ class FileSync:
         files = [FileRevert(each.file, each.original[1], each.applied) for each in changes if each.applied]
         return Reversal(files, sorted({author.operation.path for each in changes for author in each.suspects}))
 
-    async def _restore(self, executions: set[Execution], *, may_merge: bool) -> bool:
+    async def _restore(self, executions: set[Execution], *, may_merge: bool) -> Cause | None:
         """Restore a commit at a time, so that each author's change can be reverted alone later."""
-        missing = self._files.to_restore(executions)
+        missing, commands = self._files.to_restore(executions), {it for it in executions if not it.operation.is_agent}
         for (name, step), together in groupby(missing, key=lambda each: (each.worktree, each.original)):
             changes = list(together)
-            required = [each.file for each in changes if each.is_surely_by(executions)]
-            optional = [each.file for each in changes if not each.is_surely_by(executions)]
+            sure = {each.file for each in changes if each.is_surely_by(executions)}
+            required = sure | {each.file for each in changes if each.suspects & commands}
+            optional = {each.file for each in changes} - required
             is_fix = not any(each.authors for each in changes)
-            if not await self._mover.restore_files(name, Restoration(step, required, optional, may_merge or is_fix)):
-                return False
+            restoration = Restoration(step, sorted(required), sorted(optional), may_merge or is_fix)
+            if not await self._mover.restore_files(name, restoration):
+                return "rolled_back" if sure else "outdated"
         await self._files.load(self._read)
-        return True
+        return None
+
+
+def _sees_files(operation: Operation) -> bool:
+    """Tell whether new work could notice the files of discarded work, in whichever worktree."""
+    request = operation.request
+    if request.kind == "function":  # one that is replayed may well reuse all its children
+        return request.cause not in REPLAYED
+    if request.kind == "commit":  # a language's own may pass the tip on, and the plain one gives nothing
+        return request.policy != CallPolicy()
+    return not (operation.is_internal or operation.policy.background or request.policy.reuse == "never")
 
 
 def notes_on_left_over(files: FileHistory, worktrees: Iterable[str], kept: set[Execution]) -> Iterator[str]:

@@ -28,6 +28,7 @@ class _RunFold:
     matcher: Matcher
     programs: dict[str | None, ProgramDependencies]
     """Its own program under None, and the others under the paths of their operations."""
+    revisions: set[int]
     records: dict[str, Record] = field(default_factory=dict)
     calls: int = 0
     kept: set[Execution] = field(default_factory=set)
@@ -95,8 +96,8 @@ class Lineage:
 
     def objection_to(self, path: str) -> Cause | None:
         """Return why the files of an operation's source cannot be kept, if it needs them. `files` must be loaded."""
-        record = self.records[path]
-        return self.files.objection(record.executions(), self.kept, record.revision) if record.keeps_source else None
+        record, revision = self.records[path], self.matcher.revision
+        return self.files.objection(record.executions(), self.kept, revision) if record.keeps_source else None
 
     def reuse_warning(self, path: str) -> str | None:
         """Return a warning if this operation's reused result may be worse than running it again."""
@@ -128,12 +129,9 @@ class Lineage:
     def has_reached_all_of(self, revision: int) -> bool:
         """Tell whether the present run has asked again for all the agents and answers of that revision."""
         reached = {each for record in self.records.values() if record.source for each in record.source.executions()}
-        records = (
-            each for each in self.earlier() if each.revision == revision and not (each.is_cut or each.is_replaced)
-        )
-        return all(
-            each.execution in reached for each in records if each.operation.is_agent or each.operation.is_passive
-        )
+        standing = (each for each in self.earlier() if not (each.is_cut or each.is_replaced))
+        paid = (each for each in standing if each.operation.is_agent or each.operation.is_passive)
+        return all(each.execution in reached for each in paid if revision in each.revisions)
 
     def _named_runs(self, created: events.RunCreated) -> Iterator[_RunFold]:
         while created.ancestry and (run := self._runs.get(created.parent_run_id or "")):
@@ -190,9 +188,14 @@ class Lineage:
         if cut := ancestry.fork if ancestry else None:
             self._cut_for_fork(self._runs.get(cut.run_id))
         revision = ancestry.revision if ancestry else 0
+        if ancestry and ancestry.is_neutral and named:
+            for record in self.earlier():
+                for revisions in (record.revisions, record.execution.revisions):
+                    if named[0].matcher.revision in revisions:
+                        revisions.add(revision)
         matcher = Matcher(self._earlier, self._graph, len(self._runs) + 1, revision, cut is not None, ranks, barred)
         programs: dict[str | None, ProgramDependencies] = {None: ProgramDependencies(self._graph, NOTHING)}
-        self._current = self._runs[created.run_id] = _RunFold(RunState.of(created), matcher, programs)
+        self._current = self._runs[created.run_id] = _RunFold(RunState.of(created), matcher, programs, {revision})
         for worktree in created.borrowed:
             self.files.add(LoggedMove(created.run_id, events.Rollback(worktree.name, worktree.tip, []), self.kept))
 
@@ -216,7 +219,8 @@ class Lineage:
         for record in ended.records.values():
             operation, cause = record.operation, record.operation.request.cause
             has_progress = operation.outcome or operation.agent.prepared or operation.starts
-            if operation is ended.state.retro or not (has_progress or (cause and cause not in _INCOMPLETE)):
+            leaves_source = record.source and cause in (None, *_INCOMPLETE) and not has_progress
+            if operation is ended.state.retro or leaves_source:
                 continue  # a retro describes one run, and an operation that never began leaves its source as it was
             if record.source and cause in _INCOMPLETE:
                 record.source.is_replaced = True
@@ -247,7 +251,7 @@ class Lineage:
         current.calls += call.parent is None
         number = len(call.parent.children) + 1 if call.parent else current.calls
         record = current.records[request.path] = Record(
-            operation, current.state.run_id, matcher.revision, number, call.keys, after, is_awaited, execution, source
+            operation, current.state.run_id, current.revisions, number, call.keys, after, is_awaited, execution, source
         )
         if call.parent:
             call.parent.children.append(record)
@@ -278,8 +282,8 @@ class Lineage:
         executions = record.executions()
         self._current.kept.difference_update(executions)
         self.matcher.claimed -= executions - {record.execution}
-        record.execution.revisions.discard(record.revision)
-        record.execution, record.lost_processes = Execution(record.operation, {record.revision}), None
+        record.execution.revisions.discard(self.matcher.revision)
+        record.execution, record.lost_processes = Execution(record.operation, {self.matcher.revision}), None
         self.kept.add(record.execution)
 
     def _note_outcome(self, record: Record, seq: int) -> None:

@@ -103,7 +103,7 @@ class Matcher:
         return not is_after_new and self.graph.are_equal(record.after.exact, call.after(record).exact)
 
     def _is_unedited(self, record: Record, call: PendingCall) -> bool:
-        return record.revision == self.revision and record.operation.agent.starts_from == call.starts_from
+        return self.revision in record.revisions and record.operation.agent.starts_from == call.starts_from
 
     def cause_for(self, record: Record, call: PendingCall | None = None) -> Cause | None:
         """Return why a record's outcome cannot be reused. Without a call, its dependencies are taken to hold."""

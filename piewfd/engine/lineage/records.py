@@ -54,7 +54,8 @@ class Record:
 
     operation: Operation
     run_id: str
-    revision: int
+    revisions: set[int]
+    """Those for which there has been no edit since its run."""
     number: int
     """Counts its program's calls from 1."""
     keys: CallKeys

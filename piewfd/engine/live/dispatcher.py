@@ -9,11 +9,10 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol import events
 from piewf_protocol.base import Json
-from piewf_protocol.events import CallPolicy, Event, Payload
+from piewf_protocol.events import Event, Payload
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.file_sync import FileSync
 from piewfd.engine.lineage.lineage import Lineage
-from piewfd.engine.lineage.matching import REPLAYED
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities, Identity
 from piewfd.engine.replay.recording import log_reuse, operation_for
@@ -53,7 +52,7 @@ class Dispatcher:
         self.wakeup = Condition()
         """Notified when the run's own program may be able to go on, or the budget may have stopped it."""
         self._execute, self._remote = execute, remote
-        self.files = FileSync(lineage, run.state, worktrees, self._read) if lineage else None
+        self.files = FileSync(lineage, run.state, run.journal.append, worktrees, self._read) if lineage else None
         self._back = Relocation.back(run.state.created.borrowed)
         self._started: dict[str, anyio.TaskHandle[None]] = {}
         self._set_aside: set[str] = set()
@@ -72,18 +71,14 @@ class Dispatcher:
                 await checkpoint()
 
     async def keep_files(self, operation: Operation) -> None:
-        """Make sure of the files of the earlier operation that one reuses or continues, or else start it afresh."""
-        if self.files and not operation.starts and (cause := await self.files.keep(operation.path)):
-            self.journal.append(events.ReuseRefused(path=operation.path, cause=cause))
+        if self.files:
+            await self.files.keep(operation)
 
     async def _prepare_for(self, work: Work) -> None:
-        """In a retry, give the work the files that a fresh run would have, and the conversations that it continues."""
+        """In a retry, give the work its files, and the conversations that it continues."""
         if not (self.lineage and self.files):
             return
-        for _, operation in work:
-            await self.keep_files(operation)
-        if any(_sees_files(operation) for _, operation in work):
-            await self.files.before_new_work()
+        await self.files.prepare_for([operation for _, operation in work])
         for _, operation in work:
             if cached := self.lineage.to_continue(operation.request):
                 await self.earlier_runs.carry_over(cached, operation, self.journal)
@@ -217,13 +212,3 @@ class Dispatcher:
             else:
                 await self.start([(call, child)])
         return child
-
-
-def _sees_files(operation: Operation) -> bool:
-    """Tell whether new work could notice the files of discarded work, in whichever worktree."""
-    request = operation.request
-    if request.kind == "function":  # one that is replayed may well reuse all its children
-        return request.cause not in REPLAYED
-    if request.kind == "commit":  # a language's own may pass the tip on, and the plain one gives nothing
-        return request.policy != CallPolicy()
-    return not (operation.is_internal or operation.policy.background or request.policy.reuse == "never")

@@ -208,7 +208,7 @@ class Run:
             result = await run()
             if (files := self._dispatcher.files) and result:
                 if isinstance(result, Returned):
-                    await files.before_new_work()
+                    await files.revert_unkept()
                 for warning in await files.warnings():
                     self._context.warn(warning)
             return result

@@ -47,6 +47,10 @@ class ReuseQueue:
         path = self._first_of(self._nearly_due) or self._by_time[0][2]
         return path, max(self._due[path] - now, 0)
 
+    def first_due(self, now: float) -> str:
+        """Return the call that would be reused next if each took its time."""
+        return self.first_in_race(now + self.first_in_race(now)[1])[0]
+
     def _first_of(self, heap: list[tuple[Order, str]]) -> str:
         while heap and heap[0][1] not in self._due:
             heapq.heappop(heap)

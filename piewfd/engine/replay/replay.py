@@ -69,11 +69,12 @@ class Replay:
         self._open: dict[int, Operation] = {}
         self._unstarted: Work = []
         self._reusable = ReuseQueue()
-        self._waiting: dict[str, tuple[Call, Operation]] = {}
-        """The calls in that queue."""
+        self._unchecked: dict[str, tuple[Call, Operation]] = {}
+        """The calls in that queue whose files have not been made sure of."""
         self._new_work: set[str] = set()
         """The open calls that run anew. A timer that never fired does not count: it is the same deadline again."""
         self._timers: set[str] = set()
+        self._payers: set[str] = set()
         self._is_racing = False
         self._logs_awaits = not logged or logged[0].request.after is not None
         """False for a log that began without them, since its groups could not be numbered."""
@@ -91,6 +92,8 @@ class Replay:
                 path, seconds = self._next_reuse(runner)
                 if path and not seconds:
                     await self._reuse(path, runner)
+                elif self._unstarted and self._unchecked:  # new work must not build on files that may yet be reverted
+                    await self._check_files(next(iter(self._unchecked)), runner)
                 elif not await runner.carry_out(self._take_work(), can_go_on, seconds):
                     return None
             await runner.wait_out_pause()
@@ -134,6 +137,7 @@ class Replay:
         self._new_work.discard(path)
         self._timers.discard(path)
         self._reusable.remove(path)
+        self._unchecked.pop(path, None)
 
     def _relocated(self, outcome: Outcome) -> Outcome:
         """Rewrite a nested program's outcome with the paths of the fork's worktrees, which its input has too."""
@@ -145,21 +149,29 @@ class Replay:
         """Return the call to reuse next, if there is one, and in how many seconds."""
         if not self._reusable:
             return None, None
-        if not (self._new_work and (self._is_racing or self._timers)):
-            return self._reusable.first(), 0
+        is_race, now = self._is_racing or self._timers, runner.clock() if runner.clock else 0
+        if not (is_race and self._new_work):
+            # No log has the order of outcomes that different runs paid for.
+            return self._reusable.first_due(now) if is_race and len(self._payers) > 1 else self._reusable.first(), 0
         if runner.clock:
-            return self._reusable.first_in_race(runner.clock())
+            return self._reusable.first_in_race(now)
         return (None, None) if self._reusable.first() in self._timers else (self._reusable.first(), 0)
 
     async def _reuse(self, path: str, runner: CallRunner) -> None:
         assert self._lineage
         self._reusable.take(path, runner.clock() if runner.clock else 0)
-        call, operation = self._waiting.pop(path)
-        await runner.keep_files(operation)
-        if operation.request.cause:
-            self._queue(call, operation, runner)
-        elif path in self._state.unsettled:
+        if await self._check_files(path, runner) and path in self._state.unsettled:
             await log_reuse(path, runner.earlier, self._log, self._lineage)
+
+    async def _check_files(self, path: str, runner: CallRunner) -> bool:
+        """Tell whether a call can be reused with its files. If not, queue it to be started."""
+        if waiting := self._unchecked.pop(path, None):
+            await runner.keep_files(waiting[1])
+            if waiting[1].request.cause:
+                self._reusable.remove(path)
+                self._queue(*waiting, runner)
+                return False
+        return True
 
     def _take_work(self) -> Work:
         """Return the calls that are yet to be started, in the order in which they were made."""
@@ -223,7 +235,8 @@ class Replay:
         if lineage and source:
             order = lineage.matcher.ranks[source.run_id], *source.order
             self._reusable.add(path, order, source.seconds, runner.clock() if runner.clock else 0)
-            self._waiting[path] = call, operation
+            self._unchecked[path] = call, operation
+            self._payers.add(source.origin.run_id)
         else:
             self._unstarted.append((call, operation))
         if lineage and operation.policy.background:

@@ -77,7 +77,7 @@ def _forecast(parent: Record, lineage: Lineage) -> Iterator[tuple[Record, Cause 
     causes = {each: cause and matcher.cause_for(each) for each in inner.values() if not each.operation.is_internal}
     is_after_change = followers_of(each.outcome for each, why in causes.items() if why and each.outcome)
     for record in sorted(causes, key=lambda each: each.operation.request.seq):
-        is_kept_anyway = record.revision == matcher.revision and record.operation.is_agent
+        is_kept_anyway = matcher.revision in record.revisions and record.operation.is_agent
         if (causes[record] or record.operation.value) and (is_kept_anyway or not is_after_change(record.after)):
             yield record, causes[record]
 

@@ -134,21 +134,22 @@ async def inherit(draft: RetryDraft, source: StoredRun, supervisor: Supervisor) 
         lineage = await earlier_runs.lineage([first_event(ancestry)])
         forced = _named(draft.rerun, lineage.preferred(), source.state.short_id)
         ancestry = replace(ancestry, forced=forced, revised=await _revised(lineage, earlier_runs))
-    is_forced = ancestry.forced or ancestry.revised
-    if is_forced or draft.spec != await supervisor.languages.spec_of(source):
-        starts = (each.ancestry for each in earlier_runs.history if isinstance(each, RunCreated) and each.ancestry)
-        edited = replace(ancestry, revision=max([ancestry.revision, *(each.revision for each in starts)]) + 1)
-        if is_forced or await _is_edit(draft.spec, earlier_runs, first_event(edited), ancestry.revision):
-            ancestry = edited
+    if ancestry.forced or ancestry.revised or draft.spec != await supervisor.languages.spec_of(source):
+        ancestry = await after_edit(draft.spec, earlier_runs, first_event(ancestry))
     return await plan_in_memory(draft.spec, earlier_runs, first_event(ancestry))
 
 
-async def _is_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated, revision: int) -> bool:
-    """Tell whether a changed script is to be treated as edited. A raised `timeoutMs` must cost no more than none."""
-    if not any(isinstance(event, events.OperationFailed) for event in earlier_runs.history):
-        return True  # the two differ only in what follows a failure
-    lineage = (await plan_in_memory(spec, earlier_runs, created, is_rerun_of_log=True)).lineage
-    return not lineage.has_reached_all_of(revision)
+async def after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated) -> Ancestry:
+    """Give a retry a new revision, and find out if its edit is neutral: a raised `timeoutMs` must cost nothing."""
+    history, before = earlier_runs.history, created.ancestry
+    assert before
+    starts = (each.ancestry for each in history if isinstance(each, RunCreated) and each.ancestry)
+    edited = replace(before, revision=max([before.revision, *(each.revision for each in starts)]) + 1)
+    has_failures = any(isinstance(event, events.OperationFailed) for event in history)
+    if before.forced or before.revised or not has_failures:  # neutrality matters only in what follows a failure
+        return edited
+    planner = await plan_in_memory(spec, earlier_runs, replace(created, ancestry=edited), is_rerun_of_log=True)
+    return replace(edited, is_neutral=planner.lineage.has_reached_all_of(before.revision))
 
 
 async def _is_moved(worktree: Worktree, git: Git, archive: Archive) -> bool:

@@ -222,6 +222,8 @@ class Ancestry(Message, frozen=True):
     """A fork point for each of `runs` that was forked, oldest first."""
     revised: list[str] = []
     """The calls of `workflow()` whose script has been edited since."""
+    is_neutral: bool = False
+    """Whether its edit changes no call that the retried run had made, and so counts as none for that run's work."""
 
     @property
     def fork(self) -> ForkPoint | None:
