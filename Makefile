@@ -12,7 +12,7 @@ demo: setup
 	@$(WITH_RUNTIME) $(BIN)/piewfctl demo
 
 # `make quick` leaves these out. They need Pi, a browser, processes of their own or much git, or try thousands of cases.
-SLOW := tests/e2e tests/piewfctl/test_runtime.py \
+SLOW := tests/e2e tests/differential tests/piewfctl/test_runtime.py \
 	$(addprefix tests/piewfd/,harnesses workspaces engine/replay languages/script/test_workers.py views/test_patches.py)
 
 quick: test-typescript
@@ -32,6 +32,7 @@ soak: setup
 	@$(BIN)/python -m tests.soak
 	@$(BIN)/python -m tests.soak.freeze
 	@$(BIN)/python -m tests.soak.power
+	@$(BIN)/python -m tests.soak.retries
 
 lint: setup .ci/node_modules
 	$(BIN)/ruff check .

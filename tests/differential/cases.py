@@ -3,14 +3,26 @@
 import random
 from collections import Counter
 
+from tests.differential.on_engine import OnEngine
+from tests.differential.on_paper import OnPaper
 from tests.differential.oracle import Family
 from tests.differential.workflows import Author, calls_in, script_of
+from tests.support.engine import scratch_engine
 
 RETRIES = 4
 
 
+def check_on_paper(seed):
+    return check_case(seed, OnPaper(merges=seed % 2 == 0))
+
+
+def check_on_engine(seed):
+    with scratch_engine() as engine:
+        return check_case(seed, OnEngine(engine))
+
+
 def check_case(seed, runner):
-    """Return counts of what the case has exercised. `runner` is an `OnPaper` or an `OnEngine`."""
+    """Return counts of what the case has exercised."""
     dice, family, counts = random.Random(seed), Family(), Counter()
     author = Author(dice)
     workflow, parent, rerun, story = author.write(), None, None, []

@@ -156,7 +156,12 @@ class Family:
     def _rests_on_other_lines(self, run, step, use):
         """Tell whether the shared file lacked lines that an agent had added to, or had others, when its turn came."""
         payer = next(each for each in self.runs if each.id == use.payment[0])
-        return step.call.appends and _appended_before(run, step.decided) != _appended_before(payer, use.paid_at)
+        # Two runs that have added to the same lines conflict, so that only one's can be kept.
+        rivals = (each for each in run.steps.values() if each.is_reused and each.payment[0] != payer.id)
+        lines = _appended_before(run, step.decided) | {
+            each.payment for each in rivals if each.call.appends and each.request.seq < step.decided
+        }
+        return step.call.appends and lines != _appended_before(payer, use.paid_at)
 
 
 def _fields(source):
