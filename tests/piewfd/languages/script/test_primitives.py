@@ -3,7 +3,7 @@ import pytest
 
 from piewf_protocol.base import VALUE_LIMIT
 from piewf_protocol.scope import Frame, scope_path
-from piewfd.engine.program import Call, Entered, Left, Log, Phase, Returned, Value
+from piewfd.engine.program import Call, Entered, Left, Log, Phase, Racing, Returned, Value
 from tests.support.paper import deliver
 
 
@@ -30,15 +30,17 @@ async def test_a_script_says_what_it_wants_and_waits(workers):
         return plan.steps.length;
     """
     async with workers.open(source, '{"task": "Plan ☕"}'.encode()) as program:
-        assert await program.start() == [Phase("plan"), Call(1, (), "agent", "Plan ☕", {"label": "Planner"})]
+        call = Call(1, (), "agent", "Plan ☕", {"label": "Planner"}, after=[])
+        assert await program.start() == [Phase("plan"), call]
         plan = Value('{\n"title": "Tea 🫖\\u0000", "steps": [1, 2]}'.encode())
         assert await deliver(program, 1, plan) == [Log("Tea 🫖\0"), Returned(2)]
 
 
 async def test_the_order_of_outcomes_decides_a_race_and_the_loser_is_waited_for(workers):
     async with workers.open("return Promise.race([shell('slow'), shell('fast')])", b"null") as program:
-        slow, fast = await program.start()
-        assert await deliver(program, fast.number, Value(b'"hare"')) == []
+        slow, fast, racing = await program.start()
+        assert racing == Racing(True)
+        assert await deliver(program, fast.number, Value(b'"hare"')) == [Racing(False)]
         assert await deliver(program, slow.number, Value(b'"tortoise"')) == [Returned("hare")]
 
 
@@ -253,5 +255,5 @@ async def test_patched_built_ins_leave_the_primitives_working(play):
         await ask({ name: "!", prompt: "p" });
     """)
     assert played.failure.message == "the ask failed"
-    assert Call(2, played.calls[0].scope, "agent", "[\n  1\n]", {"tools": ["read"]}, frame=4) in played.said
+    assert Call(2, played.calls[0].scope, "agent", "[\n  1\n]", {"tools": ["read"]}, frame=4, after=[1]) in played.said
     assert Log("[\n  1\n]") in played.said
