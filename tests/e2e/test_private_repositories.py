@@ -258,11 +258,22 @@ def test_a_commit_that_a_person_adds_to_the_pending_branch_stays_too(world, gate
 
 def test_a_persons_commit_is_kept_on_a_branch_if_a_retry_rolls_it_back(world):
     run = world.ended(in_worktree("echo 1 > one"))
+    commit = commit_by_hand(world, run, "one")
+
+    retry, _ = world.retried(run, script=in_worktree("echo 2 > two"))
+
+    assert files_on(world, branch_of(run)) == ["README.md", "two"]
+    assert world.git("rev-parse", world.status(retry).warnings[0].split()[-1].rstrip(".")) == commit
+
+
+def test_a_persons_commit_stays_on_the_branch_if_a_retry_rolls_back_only_other_files(world):
+    run = world.ended(in_worktree("echo 1 > one"))
     commit = commit_by_hand(world, run, "fix")
 
     retry, _ = world.retried(run, script=in_worktree("echo 2 > two"))
 
-    assert world.git("rev-parse", world.status(retry).warnings[0].split()[-1].rstrip(".")) == commit
+    assert (files_on(world, branch_of(run)), world.status(retry).warnings) == (["README.md", "fix", "two"], [])
+    assert world.git("merge-base", commit, branch_of(run)) == commit
 
 
 def test_a_persons_rebase_of_the_branch_is_followed(world):

@@ -25,17 +25,23 @@ def test_an_edit_in_a_worktree_takes_the_old_files_off_the_branch_and_keeps_them
         await {write("a")}; await {write("b")}; await {write("c")}; return tree; }});"""
     run = world.launch(script)
     tree = world.result(run)
-    world.write(f"{tree['path']}/by-hand", "not committed")
+    for name in ("by-hand", "c"):
+        world.write(f"{tree['path']}/{name}", "not committed")
     edited = script.replace(write("b"), write("b2"))
-    assert any("The worktree 'w' is reset" in note for note in world.plan(run, script=edited).notes)
+    assert any(
+        "The worktree 'w' is rolled back in b, c, except" in note for note in world.plan(run, script=edited).notes
+    )
     assert files(world, tree["branch"]) == ["a", "b", "c"]
 
     child, tasks = world.retried(run, script=edited)
 
     assert (world.result(child), tasks) == (tree, ["write b2", "write c"])
-    assert files(world, tree["branch"]) == ["a", "b2", "c"]
+    assert files(world, tree["branch"]) == ["a", "b2", "by-hand", "c"]
     backup = world.git("for-each-ref", "--format=%(refname)", "refs/piewf/backup")
     assert files(world, backup) == ["a", "b", "by-hand", "c"]
+    assert [world.git("show", f"{ref}:c") for ref in (tree["branch"], backup)] == ["c", "not committed"]
+    [warning] = world.status(child).warnings
+    assert warning.startswith("Your edits to c in the worktree 'w' were rolled back")
 
 
 def test_removing_a_worktrees_last_step_takes_its_files_off_the_branch(world):
@@ -79,7 +85,7 @@ def test_work_side_by_side_in_one_worktree_is_rolled_back_together(world):
     assert on_branch(world, child) == ["new", "quick"]
 
 
-def test_a_rollback_that_lies_beyond_a_new_result_drags_a_siblings_later_work_along(world):
+def test_a_rollback_that_lies_beyond_a_new_result_leaves_a_siblings_later_work_alone(world):
     script = f"""await parallel("p", {{
         x: async () => {{
           const pick = await agent("pick 1");
@@ -93,7 +99,7 @@ def test_a_rollback_that_lies_beyond_a_new_result_drags_a_siblings_later_work_al
 
     child, tasks = world.retried(world.ended(script), script=script.replace("pick 1", "pick 2"))
 
-    assert (sorted(tasks), on_branch(world, child)) == (["pick 2", "write x2", "write y"], ["x2", "y"])
+    assert (sorted(tasks), on_branch(world, child)) == (["pick 2", "write x2"], ["x2", "y"])
 
 
 def test_an_agent_whose_files_are_rolled_back_starts_afresh(world):
@@ -111,14 +117,15 @@ def test_an_agent_whose_files_are_rolled_back_starts_afresh(world):
     assert on_branch(world, child) == ["half", "new"]
 
 
-def test_work_beyond_a_caught_failure_is_neither_rolled_back_nor_paid_for_again(world):
-    script = f"""await agent("optional\\n@fail 400 1").catch(() => {{}});
+@pytest.mark.parametrize(("failures", "again"), [(9, []), (1, ["write a"])], ids=["fails again", "made good"])
+def test_an_edit_pays_for_work_beyond_a_caught_failure_only_if_that_is_made_good(world, failures, again):
+    script = f"""await agent("optional\\n@fail 400 {failures}").catch(() => {{}});
         await withWorktree("w", () => {write("a")});
         await agent("summary");"""
 
     child, tasks = world.retried(world.ended(script), script=script.replace("summary", "report"))
 
-    assert (tasks, on_branch(world, child)) == (["optional", "report"], ["a"])
+    assert (tasks, on_branch(world, child)) == (["optional", *again, "report"], ["a"])
 
 
 def test_removing_a_whole_block_takes_its_files_off_the_branch(world):
@@ -133,7 +140,7 @@ def test_a_slip_in_an_edit_destroys_nothing(world):
     script = f"""await withWorktree("w", async () => {{ await {write("a")}; await {write("b")}; await {write("c")}; }});
         await agent("last");"""
     run, slip = world.ended(script), script.replace(f"await {write('b')}", "oops()")
-    assert not any("is reset to" in note for note in world.plan(run, script=slip).notes)
+    assert not any("is rolled back" in note for note in world.plan(run, script=slip).notes)
     slipped, _ = world.retried(run, script=slip)
     assert on_branch(world, slipped) == ["a", "b", "c"]
 
@@ -145,7 +152,7 @@ def test_a_retry_gets_back_the_files_that_another_run_rolled_back(world):
     run = world.ended(script)
     borrower = world.ended(f"await withWorktree('w', () => {write('borrowed')})", parent_run_id=run)
     edited, _ = world.retried(run, script=script.replace("old", "new"))
-    assert on_branch(world, edited) == ["new"]
+    assert on_branch(world, edited) == ["borrowed", "new"]
     world.call(Delete(run_id=edited, context=world.context()))
 
     for source, expected in [(borrower, ["borrowed", "old"]), (run, ["borrowed", "old"])]:
@@ -153,18 +160,18 @@ def test_a_retry_gets_back_the_files_that_another_run_rolled_back(world):
         assert (tasks, on_branch(world, child)) == ([], expected)
 
 
-def test_a_fallback_that_a_plain_retry_passed_over_is_no_reason_for_a_later_rollback(world):
+def test_a_fallback_that_a_plain_retry_passes_over_loses_its_files_and_the_work_after_it_stays(world):
     script = f"""await withWorktree("w", async () => {{
           await agent("cheap\\n@fail 400 1").catch(() => {write("fallback")});
           await {write("big")};
         }});
         await agent("summary");"""
     child, tasks = world.retried(world.ended(script))
-    assert tasks == ["cheap"]
+    assert (tasks, on_branch(world, child)) == (["cheap"], ["big"])
 
     edited, tasks = world.retried(child, script=script.replace("summary", "report"))
 
-    assert (tasks, on_branch(world, edited)) == (["report"], ["big", "fallback"])
+    assert (tasks, on_branch(world, edited)) == (["report"], ["big"])
 
 
 def test_a_reader_that_happened_to_commit_a_writers_files_has_no_share_in_them(world, gate):
@@ -202,3 +209,27 @@ def test_a_rollback_that_a_crash_cuts_off_is_finished_and_keeps_its_backup(world
     assert world.git("show", f"piewf/{run[:8]}/w:README.md") == "A project."
     backups = world.git("for-each-ref", "--format=%(refname)", "refs/piewf/backup").split()
     assert "echo discarded" in world.git("log", "--format=%s", *backups)
+
+
+@pytest.mark.cold
+def test_a_rollback_of_one_file_that_a_crash_cuts_off_is_planned_once_and_spares_the_other(world, gate):
+    world.write(".gitattributes", "README.md filter=slow\n")
+    world.commit("Let checking out be slow")
+    script = f"await withWorktree('w', () => Promise.all([{write('README.md')}, {write('kept')}]))"
+    run = world.ended(script)
+    world.git("config", "filter.slow.smudge", f"sh -c '{gate.command}; cat'")
+    child = world.retry(run, script=script.replace("README.md", "new"))
+    gate.reached()
+    moves = ["worktree.rollback_planned", "worktree.rolled_back"]
+    assert [each["type"] for each in world.events(child, *moves)] == moves[:1]
+    [git] = world.gits()
+    world.crash()
+    git.kill()
+    gate.open()
+
+    world.result(child)
+    assert [each["type"] for each in world.events(child, *moves)] == moves
+    assert world.git("diff", "--name-only", "main", f"piewf/{run[:8]}/w").split() == ["kept", "new"]
+    backups = world.git("for-each-ref", "--format=%(refname)", "refs/piewf/backup").split()
+    assert world.git("grep", "-h", "README.md", *backups, "--", "README.md").startswith("README.md")
+    assert world.tasks[4:] == ["write new"] * 2

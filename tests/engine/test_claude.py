@@ -144,11 +144,12 @@ def test_a_timer_that_lost_its_race_does_not_hold_up_the_end(engine):
 
 def test_equal_calls_stay_with_their_items_when_a_retry_changes_the_order(engine):
     count = "shell('echo >> count; wc -l < count').then((done) => Number(done.stdout))"
-    run = engine.ended(f"{META}return pipeline(['{DOWN}', 'fine'], (task) => agent(task).then(String), () => {count})")
+    tasks = f"['{DOWN}\\n@sleep 90000', 'fine\\n@sleep 60000']"
+    run = engine.ended(f"{META}return pipeline({tasks}, (task) => agent(task).then(String), () => {count})")
 
     retry, _ = engine.retried(run)
 
-    assert (engine.result(retry), len(engine.lines("count"))) == (engine.result(run), 2)
+    assert (engine.result(run), engine.result(retry), len(engine.lines("count"))) == ([1, 2], [3, 2], 3)
 
 
 def test_an_edit_of_a_saved_script_is_an_edit_to_a_retry_and_none_to_a_fork(engine):
@@ -161,7 +162,7 @@ def test_an_edit_of_a_saved_script_is_an_edit_to_a_retry_and_none_to_a_fork(engi
 
     assert engine.result(engine.fork(run, "last")) == "echo:fix 1"
     retry, paid_for = engine.retried(run)
-    assert (engine.result(retry), paid_for) == ("echo:fix 2", [DOWN, "fix 2", "test"])
+    assert (engine.result(retry), paid_for) == ("echo:fix 2", [DOWN, "lint", "fix 2", "test"])
     assert engine.retried(retry)[1] == []
 
 
@@ -174,17 +175,18 @@ def test_a_null_in_a_saved_script_makes_nothing_stale_in_an_edit(engine):
 
 def test_a_reused_timer_does_not_outrun_an_agent_that_runs_anew(engine):
     script = f"""{META}
-        const late = new Promise((resolve) => setTimeout(resolve, 200, "late"));
-        const first = await Promise.race([late, agent("{DOWN}")]);
+        const late = new Promise((resolve) => setTimeout(resolve, 60_000, "late"));
+        const first = await Promise.race([late, agent("work\\n{DOWN}\\n@sleep 30000")]);
         await parallel([() => late]);
         return first;
     """
     run = engine.ended(script)
 
     retry, _ = engine.retried(run)
+    again, _ = engine.retried(retry)
 
-    assert [each["path"].partition(":")[0] for each in engine.events(retry, "wait.started")] == ["wait"]
-    assert engine.events(engine.retried(retry)[0], "wait.started") == []
+    assert [engine.result(each) for each in (run, retry, again)] == [None, "echo:work", "echo:work"]
+    assert [len(engine.events(each, "wait.started")) for each in (run, retry, again)] == [1, 0, 0]
 
 
 def test_a_timer_does_not_hide_that_the_budget_has_run_out(engine):

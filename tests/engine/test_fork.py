@@ -84,7 +84,7 @@ def test_a_running_source_is_left_alone_by_its_forks_and_can_still_be_retried(en
     assert alive(fork_pid)
     gate.open()
 
-    assert (notes(engine, going), notes(engine, retry)) == (["a", "b"], ["a", "b", "b"])
+    assert (notes(engine, going), notes(engine, retry)) == (["a", "b"], ["a", "b"])
     engine.result(again := engine.retry(stopped))
     assert engine.status(again).worktrees[0].branch == f"piewf/{stopped[:8]}/run"
     assert ran(engine).count("a") == 1

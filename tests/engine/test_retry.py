@@ -46,13 +46,13 @@ def test_edits_that_ask_for_nothing_new_cost_nothing(engine):
     assert engine.retried(run, script=edited)[1] == []
 
 
-def test_removing_or_adding_a_step_reruns_what_follows_it(engine):
+def test_removing_or_adding_a_step_reruns_what_follows_it_and_undoing_that_costs_nothing(engine):
     without = BRANCHES.replace('await agent("right one");', "")
-    run = engine.ended(BRANCHES)
 
-    child, tasks = engine.retried(run, script=without)
-    assert tasks == ["right two", "after"]
-    assert engine.retried(child, script=BRANCHES)[1] == ["right two", "after"]
+    for script, edited, added in [(BRANCHES, without, []), (without, BRANCHES, ["right one"])]:
+        child, tasks = engine.retried(engine.ended(script), script=edited)
+        assert tasks == [*added, "right two", "after"]
+        assert engine.retried(child, script=script)[1] == []
 
 
 def test_rerun_takes_a_path_a_scope_or_a_label(engine):
@@ -120,12 +120,16 @@ def test_a_failure_after_a_nonzero_exit_offers_the_exact_rerun(engine):
     assert engine.tasks == ["fix"]
 
 
-def test_a_command_that_is_reused_after_a_failure_is_made_good_draws_a_warning(engine):
-    run = engine.ended("await agent('fix\\n@fail 400 1').catch(() => {}); await shell('true'); throw new Error('end')")
-    child, _ = engine.retried(run)
+def test_a_failure_that_is_made_good_repeats_the_command_after_it_and_no_agent(engine):
+    run = engine.ended("""
+        await shell("echo before >> ran");
+        await agent("fix\\n@fail 400 1").catch(() => {});
+        await agent("review");
+        await shell("echo after >> ran");""")
 
-    [warning] = engine.status(child).warnings
-    assert "may be out of date" in warning and "--rerun shell:" in warning
+    child, tasks = engine.retried(run)
+
+    assert (tasks, engine.lines("ran"), engine.status(child).warnings) == (["fix"], ["before", "after", "after"], [])
 
 
 def test_an_agent_keeps_its_model_through_a_retry_unless_it_is_forced(engine):
