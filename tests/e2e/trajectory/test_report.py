@@ -2,19 +2,12 @@
 
 import base64
 import json
-import re
 from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
 
-
-def report(world, run, **options):
-    """Gives its timeline, and its answers by question."""
-    file = world.project / "report.html"
-    world.output("report", run, "-o", file, **options)
-    held = json.loads(re.search(r'id="report"[^>]*>(.*?)</script>', file.read_text(), re.DOTALL)[1])
-    return held["timeline"], {question: held["responses"][place] for question, place in held["places"].items()}
+from tests.support.reports import report
 
 
 def test_a_retry_has_the_transcripts_of_what_it_reused(world):
