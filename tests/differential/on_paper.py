@@ -22,7 +22,7 @@ from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.file_sync import FileSync
 from piewfd.engine.program import Returned
 from piewfd.engine.replay.replay import Replay
-from piewfd.engine.retry.planner import after_edit
+from piewfd.engine.retry.planner import plan_retry
 from piewfd.operations.table import HANDLERS
 from piewfd.operations.worktree.authorship import Authorship
 from tests.differential.oracle import Observed
@@ -64,8 +64,8 @@ class OnPaper:
         ancestry = events.Ancestry(list(self._runs), before.revision if before else 0, Usage(), 1, forced)
         worktrees = list(latest.state.worktrees.values())
         first = replace(first, parent_run_id=parent.state.run_id, ancestry=ancestry, borrowed=worktrees)
-        is_edited = forced or spec.source != parent.source
-        return replace(first, ancestry=await after_edit(spec, self._earlier, first)) if is_edited else first
+        is_edited = bool(forced) or spec.source != parent.source
+        return (await plan_retry(spec, self._earlier, first, is_edited=is_edited)).state.created
 
 
 class _Spec:

@@ -118,7 +118,7 @@ class Family:
                     by_path[event.path].cause, by_path[event.path].decided = event.cause, event.seq
                 case events.OperationCompleted() | events.OperationReused() | events.OperationFailed():
                     if step := by_path.get(event.path):
-                        step.outcome, source = event, self._steps.get(tuple(_fields(step.request.source)))
+                        step.outcome, source = event, self._steps.get(_fields(step.request.source))
                         step.payment = source.payment if step.is_reused else (run.id, event.path)
                         step.paid_at = source.paid_at if step.is_reused else event.seq
                         is_repeat = step.cause == "outdated" or (step.cause == "failed" and step.has_failed)
@@ -149,12 +149,17 @@ class Family:
         """No agent runs again unless something that it depends on has changed."""
         if step.request is None or step.cause is None:  # the run ended first
             return
+        if step.cause == "rolled_back" and self._rests_on_other_lines(run, step):
+            return
         for old, use in self._uses(lambda each: each.call.token == step.call.token and each.payment not in run.barred):
             is_unchanged = old.edition == run.edition or _have_same_inputs(run, step, old, use)
-            assert not is_unchanged or self._rests_on_other_lines(run, step, use), f"{step.call.name} is paid twice"
+            assert not is_unchanged, f"{step.call.name} is paid twice"
 
-    def _rests_on_other_lines(self, run, step, use):
+    def _rests_on_other_lines(self, run, step):
         """Tell whether the shared file lacked lines that an agent had added to, or had others, when its turn came."""
+        use = self._steps[_fields(step.request.source)]
+        if not use.has_value:
+            return False
         payer = next(each for each in self.runs if each.id == use.payment[0])
         # Two runs that have added to the same lines conflict, so that only one's can be kept.
         rivals = (each for each in run.steps.values() if each.is_reused and each.payment[0] != payer.id)

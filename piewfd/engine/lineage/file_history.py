@@ -190,13 +190,20 @@ class FileHistory:
         for top in self._tops[worktree].values():
             yield from (each for each in _from_top(top) if each not in reverted and not each.suspects <= kept)
 
+    def changes_of(self, executions: Kept) -> set[Change]:
+        return {change for each in executions for change in self._of_execution.get(each, ())}
+
     def to_restore(self, executions: Kept) -> list[Change]:
         """List the reverted changes of those executions, with a person's fixes to them, oldest first."""
-        changes = {change for each in executions for change in self._of_execution.get(each, ())}
-        missing = [each for each in changes if not each.applied]
+        missing = [each for each in self.changes_of(executions) if not each.applied]
         for change in missing:  # the list grows, since a fix can have a fix
             missing += (fix for fix in change.fixes if not fix.applied)
         return sorted(missing, key=lambda each: (each.position, each.file))
+
+    def writers_of(self, changes: Iterable[Change]) -> set[Execution]:
+        """Return the executions whose changes to the same files are in place now."""
+        tops = {self._tops[each.worktree].get(each.file) for each in changes}
+        return {author for top in tops for change in _from_top(top) for author in change.suspects}
 
     def objection(self, executions: Kept, kept: Kept, revision: int) -> Cause | None:
         """Return why those executions cannot be kept: a file of theirs also has work that has to be reverted.

@@ -13,7 +13,7 @@ from typing import Protocol
 import anyio
 
 from piewf_protocol.events import CallPolicy, Cause, Event, ReuseRefused
-from piewfd.engine.lineage.file_history import Change, FileHistory, Read
+from piewfd.engine.lineage.file_history import Change, FileHistory, Kept, Read
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.lineage.matching import REPLAYED
 from piewfd.engine.lineage.records import Execution
@@ -47,6 +47,7 @@ class FileSync:
         self._lock = anyio.Lock(fast_acquire=True)
         self._spared: set[Execution] | None = None
         """What the last rollback spared for functions that were being replayed, or None if another is due."""
+        self._checked: set[str] = set()
         self._has_reverted = False
         self._reverted_fixes: list[Change] = []
 
@@ -58,14 +59,23 @@ class FileSync:
         async with self._lock:
             await self._load()
             executions, cause = record.executions(), self._lineage.objection_to(operation.path)
-            if cause is None and self._files.to_restore(executions):
-                await self._revert()
-                # With no edit an agent is reused whatever came before it, so its edits are merged with that.
-                may_merge = operation.is_agent and self._lineage.matcher.revision in record.source.revisions
-                cause = await self._restore(executions, may_merge=may_merge)
-            if cause:
+            # With no edit an agent is reused whatever came before it, so its edits are merged with that.
+            may_merge = operation.is_agent and self._lineage.matcher.revision in record.source.revisions
+            if missing := self._files.to_restore(executions) if cause is None else []:
+                await self._revert(also=self._unchecked() & self._files.writers_of(missing) - executions)
+            elif cause and may_merge:
+                await self._revert(also=self._unchecked() & self._files.writers_of(self._files.changes_of(executions)))
+                cause = self._lineage.objection_to(operation.path)
+            if cause := cause or await self._restore(executions, may_merge=may_merge):
                 self._spared = None
                 self._log(ReuseRefused(path=operation.path, cause=cause))
+            self._checked.add(operation.path)
+
+    def _unchecked(self) -> set[Execution]:
+        """Return the executions that calls have claimed, and that may yet be refused."""
+        waiting = (each.path for each in self._state.unsettled.values() if not each.starts)
+        records = (self._lineage.records[path] for path in waiting if path not in self._checked)
+        return {execution for each in records if each.keeps_source for execution in each.executions()}
 
     async def prepare_for(self, work: list[Operation]) -> None:
         """Give operations that are about to start the files that they would have in a fresh run."""
@@ -104,22 +114,19 @@ class FileSync:
         await self._mover.finish_rollbacks()
         await self._files.load(self._read)
 
-    async def _revert(self) -> None:
+    async def _revert(self, also: Kept = frozenset()) -> None:
         spared = {each for source in self._lineage.awaiting_replay() for each in source.executions()}
-        if self._spared is not None and self._spared <= spared:
+        if self._spared is not None and self._spared <= spared and not also:
             return
         for name in list(self._state.worktrees):
-            if self._files.to_revert(name, self._wanted(spared)):
-                await self._mover.revert(name, partial(self._reversal, name, spared))
+            if self._files.to_revert(name, wanted := (self._lineage.kept | spared) - also):
+                await self._mover.revert(name, partial(self._reversal, name, wanted))
         await self._files.load(self._read)
         self._spared, self._has_reverted = spared, True
 
-    def _wanted(self, spared: set[Execution]) -> set[Execution]:
-        return self._lineage.kept | spared if spared else self._lineage.kept
-
-    async def _reversal(self, worktree: str, spared: set[Execution]) -> Reversal:
+    async def _reversal(self, worktree: str, wanted: Kept) -> Reversal:
         await self._files.load(self._read)
-        changes = sorted(self._files.to_revert(worktree, self._wanted(spared)), key=lambda each: each.position)
+        changes = sorted(self._files.to_revert(worktree, wanted), key=lambda each: each.position)
         self._reverted_fixes += (each for each in changes if not each.authors)
         files = [FileRevert(each.file, each.original[1], each.applied) for each in changes if each.applied]
         return Reversal(files, sorted({author.operation.path for each in changes for author in each.suspects}))

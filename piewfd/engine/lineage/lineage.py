@@ -133,6 +133,14 @@ class Lineage:
         paid = (each for each in standing if each.operation.is_agent or each.operation.is_passive)
         return all(each.execution in reached for each in paid if revision in each.revisions)
 
+    def awaited_in_vain(self) -> list[events.OperationId]:
+        """List the agents whose changes were left beneath a kept one's, in case the run would ask for them too."""
+        kept = self.kept.union(*(each.executions() for each in self.awaiting_replay()))
+        left = (change for name in self._current.state.worktrees for change in self.files.left_over(name, kept))
+        agents = {each for change in left for each in change.suspects - kept if each.operation.is_agent}
+        due = {each for each in agents if self.matcher.revision in each.revisions}
+        return list({each.execution: each.id for each in self.earlier() if each.execution in due}.values())
+
     def _named_runs(self, created: events.RunCreated) -> Iterator[_RunFold]:
         while created.ancestry and (run := self._runs.get(created.parent_run_id or "")):
             yield run
@@ -180,8 +188,6 @@ class Lineage:
         if self._runs:
             self._end_run(self._current)
         named = list(self._named_runs(created))
-        preferred = [*(run.state.run_id for run in named), *reversed(self._runs)]
-        ranks = {run_id: rank for rank, run_id in enumerate(dict.fromkeys(preferred))}
         barred = dict(named[0].matcher.barred) if named else {}
         if ancestry:
             barred |= self._executions_at(ancestry.revised, "revised") | self._executions_at(ancestry.forced, "forced")
@@ -193,6 +199,10 @@ class Lineage:
                 for revisions in (record.revisions, record.execution.revisions):
                     if named[0].matcher.revision in revisions:
                         revisions.add(revision)
+        for record in filter(None, map(self._earlier.by_id.get, ancestry.unreached if ancestry else ())):
+            record.execution.revisions.discard(revision)
+        others = sorted(self._runs.values(), key=lambda run: (revision not in run.revisions, -run.matcher.run))
+        ranks = {run_id: rank for rank, run_id in enumerate(dict.fromkeys(it.state.run_id for it in [*named, *others]))}
         matcher = Matcher(self._earlier, self._graph, len(self._runs) + 1, revision, cut is not None, ranks, barred)
         programs: dict[str | None, ProgramDependencies] = {None: ProgramDependencies(self._graph, NOTHING)}
         self._current = self._runs[created.run_id] = _RunFold(RunState.of(created), matcher, programs, {revision})

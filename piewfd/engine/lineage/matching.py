@@ -57,7 +57,7 @@ class Matcher:
     revision: int
     is_fork: bool
     ranks: dict[str, int]
-    """Orders the earlier runs by preference: the one that was named, those that it was a retry of, and the rest."""
+    """Orders the earlier runs by preference: the one that was named, those that it retried, the unedited, the rest."""
     barred: dict[Execution, Cause]
     """What `--rerun` or an edited saved script has ruled out, for this run or for one that it is a retry of."""
     claimed: set[Execution] = field(default_factory=set)
@@ -71,6 +71,9 @@ class Matcher:
         own = self._free(self.earlier.by_path.get(call.keys.path, []), call)
         for records in self._candidates(own, call):
             if matches := [Match(self.cause_for(each, call), each) for each in records]:
+                if all(each.cause for each in matches):
+                    unedited = (each for each in own if self._is_unedited(each, call))
+                    matches += (Match(None, each) for each in unedited if not self.cause_for(each, call))
                 return min(matches, key=lambda each: (each.cause is not None, each.cause in ("forced", "cut")))
         return Match("stale" if own else "new")
 

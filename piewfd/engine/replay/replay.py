@@ -74,7 +74,8 @@ class Replay:
         self._new_work: set[str] = set()
         """The open calls that run anew. A timer that never fired does not count: it is the same deadline again."""
         self._timers: set[str] = set()
-        self._payers: set[str] = set()
+        self._sources: set[tuple[str, str]] = set()
+        """The runs that outcomes are reused from, each with the one that paid."""
         self._is_racing = False
         self._logs_awaits = not logged or logged[0].request.after is not None
         """False for a log that began without them, since its groups could not be numbered."""
@@ -151,17 +152,18 @@ class Replay:
             return None, None
         is_race, now = self._is_racing or self._timers, runner.clock() if runner.clock else 0
         if not (is_race and self._new_work):
-            # No log has the order of outcomes that different runs paid for.
-            return self._reusable.first_due(now) if is_race and len(self._payers) > 1 else self._reusable.first(), 0
+            # No log has the order of outcomes from different runs.
+            return self._reusable.first_due(now) if is_race and len(self._sources) > 1 else self._reusable.first(), 0
         if runner.clock:
             return self._reusable.first_in_race(now)
         return (None, None) if self._reusable.first() in self._timers else (self._reusable.first(), 0)
 
     async def _reuse(self, path: str, runner: CallRunner) -> None:
         assert self._lineage
-        self._reusable.take(path, runner.clock() if runner.clock else 0)
-        if await self._check_files(path, runner) and path in self._state.unsettled:
-            await log_reuse(path, runner.earlier, self._log, self._lineage)
+        if await self._check_files(path, runner):
+            self._reusable.take(path, runner.clock() if runner.clock else 0)
+            if path in self._state.unsettled:
+                await log_reuse(path, runner.earlier, self._log, self._lineage)
 
     async def _check_files(self, path: str, runner: CallRunner) -> bool:
         """Tell whether a call can be reused with its files. If not, queue it to be started."""
@@ -236,7 +238,7 @@ class Replay:
             order = lineage.matcher.ranks[source.run_id], *source.order
             self._reusable.add(path, order, source.seconds, runner.clock() if runner.clock else 0)
             self._unchecked[path] = call, operation
-            self._payers.add(source.origin.run_id)
+            self._sources.add((source.run_id, source.origin.run_id))
         else:
             self._unstarted.append((call, operation))
         if lineage and operation.policy.background:

@@ -134,12 +134,24 @@ async def inherit(draft: RetryDraft, source: StoredRun, supervisor: Supervisor) 
         lineage = await earlier_runs.lineage([first_event(ancestry)])
         forced = _named(draft.rerun, lineage.preferred(), source.state.short_id)
         ancestry = replace(ancestry, forced=forced, revised=await _revised(lineage, earlier_runs))
-    if ancestry.forced or ancestry.revised or draft.spec != await supervisor.languages.spec_of(source):
-        ancestry = await after_edit(draft.spec, earlier_runs, first_event(ancestry))
-    return await plan_in_memory(draft.spec, earlier_runs, first_event(ancestry))
+    is_edited = bool(ancestry.forced or ancestry.revised) or draft.spec != await supervisor.languages.spec_of(source)
+    return await plan_retry(draft.spec, earlier_runs, first_event(ancestry), is_edited=is_edited)
 
 
-async def after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated) -> Ancestry:
+async def plan_retry(
+    spec: ProgramSpec, earlier_runs: EarlierRuns, first: RunCreated, *, is_edited: bool
+) -> RetryPlanner:
+    """Play a retry, and complete its first event with what only a plan can tell."""
+    ancestry = await _after_edit(spec, earlier_runs, first) if is_edited else first.ancestry
+    assert ancestry
+    while True:
+        planner = await plan_in_memory(spec, earlier_runs, replace(first, ancestry=ancestry))
+        if not (unreached := planner.lineage.awaited_in_vain()):
+            return planner
+        ancestry = replace(ancestry, unreached=[*ancestry.unreached, *unreached])
+
+
+async def _after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated) -> Ancestry:
     """Give a retry a new revision, and find out if its edit is neutral: a raised `timeoutMs` must cost nothing."""
     history, before = earlier_runs.history, created.ancestry
     assert before

@@ -222,6 +222,8 @@ class Ancestry(Message, frozen=True):
     """A fork point for each of `runs` that was forked, oldest first."""
     revised: list[str] = []
     """The calls of `workflow()` whose script has been edited since."""
+    unreached: list[OperationId] = []
+    """Agents that its plan does not reach, though one that it does reach wrote a file after them."""
     is_neutral: bool = False
     """Whether its edit changes no call that the retried run had made, and so counts as none for that run's work."""
 
