@@ -12,10 +12,10 @@ from piewf_protocol.events import Worktree
 from piewfd.system.files import name_list, printable
 from piewfd.workspaces.exclusions import has_edits_over_setup, irreplaceable_files, is_regenerated
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.moving import Shelf
 from piewfd.workspaces.names import backup_refs, branch_prefix, cluster_refs, namespaces
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.set_aside import SetAsideFiles
 from piewfd.workspaces.sidecar import SIDECARS
 from piewfd.workspaces.staging import read_status
 
@@ -58,7 +58,7 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
             found.append((folder, f"commits or tags that your repository lacks ({name_list(others)})"))
     if ignored := await irreplaceable_files(git, root, origin.root):
         found.append((root, f"files that git ignores ({name_list(ignored)})"))
-    if aside := await anyio.to_thread.run_sync(Shelf(repository).irreplaceable):
+    if aside := await anyio.to_thread.run_sync(SetAsideFiles(repository).irreplaceable):
         found.append((root, f"files that a rollback set aside in {repository.sidecar.set_aside} ({name_list(aside)})"))
     return [printable(f"{folder.relative_to(root.parents[1])} has {work}") for folder, work in found]
 

@@ -163,7 +163,9 @@ async def publish_branches(publisher: Publisher, snapshot: Snapshot, tip: str) -
     own, kept = _HEADS + publisher.branch, dict(before)
     left_at = await _follow_head(publisher, heads.pop(own, None), snapshot)
     for ref, commit in heads.items():
-        if commit not in (copied.get(ref), kept.get(ref)):
+        if commit in (copied.get(ref), kept.get(ref)):
+            continue
+        if (await publisher.origin.git.refs(ref)).get(ref) != commit:  # else a crash kept its copy from being noted
             await publisher.send(commit, tip)
             await publisher.keep_branch(ref.removeprefix(_HEADS), commit, replacing=kept.get(ref))
             kept[ref] = commit

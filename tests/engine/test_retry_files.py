@@ -46,7 +46,7 @@ def commands_run(engine, run):
 def set_aside(engine, run):
     """The folder that a run's only warning names."""
     [warning] = engine.status(run).warnings
-    return Path(warning.partition("so it is kept in ")[2])
+    return Path(warning.partition("They are kept in ")[2])
 
 
 def test_editing_the_check_that_follows_each_files_agent_pays_for_no_agent(engine):

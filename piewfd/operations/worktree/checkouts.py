@@ -25,11 +25,11 @@ from piewfd.workspaces.creation import create_git_dir
 from piewfd.workspaces.dependencies.inventory import Inventory
 from piewfd.workspaces.dependencies.provide import provide
 from piewfd.workspaces.exclusions import exclude, exclude_changes, remember_copies
-from piewfd.workspaces.moving import Shelf
 from piewfd.workspaces.names import branch_prefix, slug
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.rebuilding import finish_rebuild, start_rebuild
 from piewfd.workspaces.repository import Repository
+from piewfd.workspaces.set_aside import SetAsideFiles
 from piewfd.workspaces.staging import update_index
 from piewfd.workspaces.workspace import Health, Workspace, health_of, repository_of
 
@@ -171,7 +171,7 @@ class Checkouts:
             workspace = await self._workspace(worktree)
             await self._require_tip(workspace)
             if self._watched.pop(worktree.name, None):  # its writers may have made the folder again
-                await anyio.to_thread.run_sync(Shelf(workspace.repository).put_all)
+                await anyio.to_thread.run_sync(SetAsideFiles(workspace.repository).put_all)
             await anyio.to_thread.run_sync(workspace.clear)
             try:
                 await create_git_dir(workspace.repository, worktree.tip)

@@ -19,9 +19,9 @@ from piewfd.workspaces import committing
 from piewfd.workspaces.committing import Snapshot
 from piewfd.workspaces.exclusions import edited_after_setup, without_setup
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.moving import differences
 from piewfd.workspaces.origin import IncompleteHistory
 from piewfd.workspaces.publishing import Blocked, publish_branches
+from piewfd.workspaces.rewriting import differences
 from piewfd.workspaces.workspace import (
     Workspace,
     merge,

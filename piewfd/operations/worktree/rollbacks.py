@@ -11,10 +11,11 @@ from piewf_protocol.events import Rollback
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.recording import logged_changes
 from piewfd.system.concurrency import with_retries
-from piewfd.system.files import name_list, printable
+from piewfd.system.files import name_list
 from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.exclusions import without_setup
-from piewfd.workspaces.moving import Step, differences, move_files, reapply, tree_with
+from piewfd.workspaces.moving import move_files
+from piewfd.workspaces.rewriting import Step, differences, history_without, reapply, tree_with
 from piewfd.workspaces.workspace import Workspace, abandon_work_in_progress
 
 
@@ -57,15 +58,20 @@ class Mover:
         return self.run.state.worktrees[self.workspace.worktree.name].tip
 
     async def plan_reversal(self, reversal: Reversal) -> Rollback | None:
-        """Plan a reset if that reverts just those changes, and else a commit on top that does."""
+        """Plan a move to the same history without those changes."""
         if not reversal.changes:
             return None
         repository = self.workspace.repository
         compared = await differences(repository.git, (each.step for each in reversal.changes))
-        oldest = {each.file: compared[each.step][each.file][0] for each in reversed(reversal.changes)}
-        tree = await tree_with(repository, self._tip, oldest.values())
+        # A change that was restored where its result stood already has made no difference.
+        made = (each for each in reversed(reversal.changes) if each.file in compared[each.step])
+        versions = {each.file: compared[each.step][each.file][0] for each in made}
+        tree = await tree_with(repository, self._tip, versions.values())
+        base = self.run.state.worktrees[self.workspace.worktree.name].base
+        rewritten = await history_without(repository.git, base, self._tip, versions)
+        # A command that has reset or rebased the branch may have left those versions out of its history.
         message = f"Revert the work that a retry discards\n\nWorkflow-Run: {self.run.state.run_id}"
-        commit = await self._commit_of(tree, reversal.changes[0].step[0], message)
+        commit = await self._commit_of(tree, message, parent=rewritten, preferred=rewritten)
         reverted: dict[str, list[str]] = {}
         for each in reversal.changes:
             reverted.setdefault(each.commit, []).append(each.file)
@@ -81,12 +87,14 @@ class Mover:
             return None
         message = await repository.git("show", "--no-patch", "--no-show-signature", "--format=%B", step[1])
         original = step[1] if await repository.git.is_ancestor(self._tip, step[1]) else self._tip
-        return await self._plan(await self._commit_of(tree, original, message), [], restored={step[1]: files})
+        commit = await self._commit_of(tree, message, parent=self._tip, preferred=original)
+        return await self._plan(commit, [], restored={step[1]: files})
 
-    async def _commit_of(self, tree: str, preferred: str, message: str) -> str:
-        git, known = self.workspace.repository.git, [preferred, self._tip]
+    async def _commit_of(self, tree: str, message: str, *, parent: str, preferred: str) -> str:
+        """Return a commit that has that tree, which is a new one only if neither of those two has it."""
+        git, known = self.workspace.repository.git, [preferred, parent]
         same = (commit for commit, its in zip(known, await git.trees(*known), strict=True) if its == tree)
-        return next(same, None) or await git.commit_tree(tree, [self._tip], message)
+        return next(same, None) or await git.commit_tree(tree, [parent], message)
 
     async def _plan(self, commit: str, discarded: list[str], **listed: dict[str, list[str]]) -> Rollback:
         await self.workspace.publisher.send(commit, self._tip)
@@ -98,19 +106,18 @@ class Mover:
         workspace, tip = self.workspace, self._tip
         repository, publisher, name = await without_setup(workspace.repository), workspace.publisher, rollback.worktree
         held = (await snapshot(repository, "Keep the edits that a retry rolls back", tip)).commit if is_alone else tip
-        backup = await workspace.back_up(held) if rollback.discarded or not rollback.changes or held != tip else None
         branch = (await workspace.origin.branches(workspace.worktree.branch)).get(workspace.worktree.branch)
-        for commit in {tip, branch.commit if branch else held} - {held} if backup else ():
-            if await repository.git.has_commit(commit) and not await repository.git.is_ancestor(commit, held):
-                await workspace.back_up(commit)
+        only_adds = rollback.changes and not rollback.discarded and held == tip
+        backup = None if only_adds else await self._back_up(held, branch.commit if branch else tip)
         if is_alone:
             await abandon_work_in_progress(repository)
             await repository.git("reset", "--quiet", held)
         # Another operation's git may hold the index for a moment.
-        if aside := await with_retries(partial(move_files, repository, (held, rollback.commit)), 0.1):
+        places = await with_retries(partial(move_files, repository, (held, rollback.commit)), 0.1)
+        if names := [str(each.relative_to(repository.sidecar.set_aside)) for each in places]:
             self.run.warn(
-                f"A rollback has taken {name_list(list(map(printable, aside)))} out of the worktree {name!r}. "
-                f"No commit has that, so it is kept in {repository.sidecar.set_aside}"
+                f"A rollback has taken files out of the worktree {name!r} that no commit has: {name_list(names)}. "
+                f"They are kept in {repository.sidecar.set_aside}"
             )
         await anyio.Path(workspace.worktree.cwd).mkdir(parents=True, exist_ok=True)  # Git removes empty folders.
         if branch and backup:
@@ -123,3 +130,11 @@ class Mover:
                 name=name, commit=rollback.commit, backup=backup, discarded=rollback.discarded, pending=bool(blocked)
             )
         )
+
+    async def _back_up(self, held: str, published: str) -> str:
+        """Keep the files as they are, and the tip and the branch if those have more. Return the first one's ref."""
+        git, backup = self.workspace.repository.git, await self.workspace.back_up(held)
+        for commit in {self._tip, published} - {held}:
+            if await git.has_commit(commit) and not await git.is_ancestor(commit, held):
+                await self.workspace.back_up(commit)
+        return backup
