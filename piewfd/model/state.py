@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import assert_never
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from piewf_protocol import events
 from piewf_protocol.agents import RESULT_TOOL
@@ -286,6 +286,8 @@ class RunState(msgspec.Struct):
                     del self.rollbacks[event.name]
                 else:
                     self._credit_commit(event)
+            case events.WorktreeRestarted():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], **asdict(event.start))
             case events.RollbackPlanned():
                 self.rollbacks[event.rollback.worktree] = event.rollback
             case events.ArtifactsKept():

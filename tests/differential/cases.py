@@ -43,6 +43,10 @@ def check_case(seed, runner):
             raise
         for step in run.steps.values() if parent else ():
             counts[f"{'agents' if step.call.kind == 'agent' else 'commands'} {step.cause or 'reused'}"] += 1
+            if step.is_reused and step.request.source.path != step.request.path:
+                counts["calls reused under another path"] += 1
+        if parent:
+            counts["neutral edits"] += run.observed.log[0].ancestry.is_neutral
         parent = dice.choice([run, run, dice.choice(family.runs)])
         workflow, rerun = _next_step(dice, author, parent, family)
     return counts

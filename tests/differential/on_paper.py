@@ -218,6 +218,9 @@ class _Files:
     async def finish_rollbacks(self):
         pass
 
+    async def has_ignored_output(self, worktree):
+        return False
+
     async def revert(self, worktree, choose):
         self.commit()
         reversal, reverted = await choose(), {}

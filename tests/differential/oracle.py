@@ -161,12 +161,7 @@ class Family:
         if not use.has_value:
             return False
         payer = next(each for each in self.runs if each.id == use.payment[0])
-        # Two runs that have added to the same lines conflict, so that only one's can be kept.
-        rivals = (each for each in run.steps.values() if each.is_reused and each.payment[0] != payer.id)
-        lines = _appended_before(run, step.decided) | {
-            each.payment for each in rivals if each.call.appends and each.request.seq < step.decided
-        }
-        return step.call.appends and lines != _appended_before(payer, use.paid_at)
+        return step.call.appends and _appended_before(run, step.decided) != _appended_before(payer, use.paid_at)
 
 
 def _fields(source):
@@ -174,9 +169,9 @@ def _fields(source):
 
 
 def _appended_before(run, seq):
-    return {
-        step.payment for step in run.steps.values() if step.call.appends and step.has_value and step.outcome.seq < seq
-    }
+    """The lines of a reused call may be there from the moment that it is made."""
+    appenders = (step for step in run.steps.values() if step.call.appends and step.has_value)
+    return {step.payment for step in appenders if (step.request if step.is_reused else step.outcome).seq < seq}
 
 
 def _have_same_inputs(run, step, old, use):

@@ -1,13 +1,20 @@
 """A retry equals a fresh run, and pays only for what changed. `make soak` tries many more seeds."""
 
+from collections import Counter
+
 import pytest
 
 from tests.differential.cases import check_on_engine, check_on_paper
 
+ONCE_WRONG = [63, 81, 204, 533, 839, 955, 1045, 1560, 2013, 2228]
 
-@pytest.mark.parametrize("seed", [*range(40), 63, 81, 204])
-def test_on_paper(seed):
-    assert check_on_paper(seed)["compared"]
+
+def test_on_paper():
+    counts = sum(map(check_on_paper, [*range(40), *ONCE_WRONG]), Counter())
+
+    causes = ["reused", "new", "stale", "forced", "failed", "unfinished", "rolled_back"]
+    others = ["commands outdated", "calls reused under another path", "neutral edits", "compared"]
+    assert counts.keys() >= {*(f"agents {each}" for each in causes), *others}
 
 
 @pytest.mark.parametrize("seed", [1, 204])

@@ -28,9 +28,7 @@ def test_an_edit_in_a_worktree_takes_the_old_files_off_the_branch_and_keeps_them
     for name in ("by-hand", "c"):
         world.write(f"{tree['path']}/{name}", "not committed")
     edited = script.replace(write("b"), write("b2"))
-    assert any(
-        "The worktree 'w' is rolled back in b, c, except" in note for note in world.plan(run, script=edited).notes
-    )
+    assert any("'w', the changes to b, c are rolled back" in note for note in world.plan(run, script=edited).notes)
     assert files(world, tree["branch"]) == ["a", "b", "c"]
 
     child, tasks = world.retried(run, script=edited)

@@ -166,6 +166,16 @@ def test_an_edit_of_a_saved_script_is_an_edit_to_a_retry_and_none_to_a_fork(engi
     assert engine.retried(retry)[1] == []
 
 
+def test_a_retry_never_takes_the_result_of_a_saved_script_that_has_been_undone(engine):
+    saved = save(engine, "inner", "if (await agent('v1\\n@fail 400 1') === null) throw Error('down'); return 'v1'")
+    original, run = saved.read_text(), engine.ended("return workflow('inner')")
+    save(engine, "inner", "await agent('v2'); return 'v2'")
+    assert engine.result(engine.retry(run)) == "v2"
+    saved.write_text(original)
+
+    assert engine.result(engine.retry(run)) == "v1"
+
+
 def test_a_null_in_a_saved_script_makes_nothing_stale_in_an_edit(engine):
     save(engine, "inner", f"await agent('{DOWN}')")
     run = engine.ended("await workflow('inner'); await agent('after'); return 1")

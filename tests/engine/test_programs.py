@@ -112,20 +112,20 @@ def test_a_timer_beside_a_question_does_not_make_the_wait_count_as_work(engine, 
     assert engine.result(run) == "echo:work"
 
 
-def test_on_a_retry_a_deadline_gives_the_work_that_it_races_its_time_again(engine, script_for):
+@pytest.mark.parametrize(("seconds", "ending"), [(40, "echo:work"), (80, "late")])
+def test_on_a_retry_a_deadline_gives_the_work_that_it_races_its_time_again(engine, script_for, seconds, ending):
     deadline = script_for("await new Promise((done) => setTimeout(done, 60_000)); throw Error('late');")
-    script = f"return Promise.race([agent('@hold slow'), (async () => {{ {deadline.removeprefix(META)} }})()])"
+    script = f"return Promise.race([agent('work'), (async () => {{ {deadline.removeprefix(META)} }})()])"
+    engine.model.direct = lambda task: f"{task}\n@hold slow"
     failed = engine.ended(script, dialect="claude")
     assert "late" in engine.wait(failed).error.message
-
     assert "wait" not in [each.kind for each in engine.plan(failed).reused]
-    retry = engine.retry(failed)
-    [timer] = until(lambda: engine.events(retry, "wait.started", "operation.reused"))
-    engine.model.release("slow")
+    engine.model.direct = lambda task: f"{task}\n@sleep {seconds}000"
 
-    assert timer["type"] == "wait.started"
-    until(lambda: engine.events(retry, "operation.completed"))
-    assert engine.result(retry) == "echo:"
+    result = engine.wait(retry := engine.retry(failed))
+
+    assert (result.error.message if result.error else result.value).endswith(ending)
+    assert engine.events(retry, "wait.started") == []
 
 
 @pytest.mark.parametrize("ending", ["clearTimeout(guard);", ""])

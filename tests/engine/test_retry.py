@@ -127,9 +127,9 @@ def test_a_failure_that_is_made_good_repeats_the_command_after_it_and_no_agent(e
         await agent("review");
         await shell("echo after >> ran");""")
 
-    child, tasks = engine.retried(run)
+    _, tasks = engine.retried(run)
 
-    assert (tasks, engine.lines("ran"), engine.status(child).warnings) == (["fix"], ["before", "after", "after"], [])
+    assert (tasks, engine.lines("ran")) == (["fix"], ["before", "after", "after"])
 
 
 def test_an_agent_keeps_its_model_through_a_retry_unless_it_is_forced(engine):

@@ -138,3 +138,15 @@ def test_the_list_has_each_runs_own_cost_and_marks_the_retries(engine):
     shown = [re.findall(r"retry of \w+|\$[\d.]+", rows[each[:8]]) for each in (run, retry, free)]
     assert shown == [["$2.00"], [f"retry of {run[:8]}", "$1.00"], [f"retry of {retry[:8]}", "$0.00"]]
     assert sum(each.usage.cost_usd for each in engine.call(List())) == engine.status(free).usage.cost_usd == 3
+
+
+def test_an_agent_that_is_reused_after_a_failure_is_made_good_is_named_with_its_rerun(engine):
+    run = engine.ended(
+        "await agent('write\\n@fail 400 1').catch(() => null); await agent('review'); await agent('ship');"
+    )
+
+    retry, tasks = engine.retried(run)
+
+    [warning] = engine.status(retry).warnings
+    assert (tasks, warning.partition(", though")[0]) == (["write"], "The result of `review` is reused")
+    assert engine.retried(retry, rerun=[warning.rpartition(" ")[2]])[1] == ["review", "ship"]

@@ -65,7 +65,7 @@ def test_editing_the_check_that_follows_each_files_agent_pays_for_no_agent(engin
 def test_rerunning_one_files_agent_runs_only_that_and_its_check(engine):
     run = engine.ended(PER_FILE, args=list("abc"))
     engine.model.direct = lambda task: task.replace('"content":"fix', '"content":"better')
-    assert any("'w' is rolled back in b," in note for note in engine.plan(run, rerun=["fix b"]).notes)
+    assert any("'w', the changes to b are rolled back" in note for note in engine.plan(run, rerun=["fix b"]).notes)
 
     retry, tasks = engine.retried(run, rerun=["fix b"])
 
@@ -218,3 +218,138 @@ def test_a_file_in_doubt_goes_when_the_agent_is_rerun_and_the_command_is_repeate
         "Agent": "it is named by --rerun",
         "Command": "its result or its files may be out of date",
     }
+
+
+def test_a_discarded_merge_leaves_the_history_so_that_it_can_be_made_again(engine):
+    engine.git("switch", "-c", "feature")
+    engine.write("feature.txt", "feature")
+    engine.commit("Add a feature")
+    engine.git("switch", "main")
+    run = engine.ended(
+        in_w("""await write("first", "first");
+        await parallel("p", {
+            merge: () => shell("git merge --no-edit feature", { label: "merge" }),
+            later: () => agent("later\\n@sleep 60000\\n" + args, { label: "later" }),
+        });"""),
+        args=bash("printf kept > 'odd\n\"name'; git add --all; git commit -qm 'Keep this'"),
+    )
+
+    _, tasks = engine.retried(run, rerun=["merge"])
+
+    assert (tasks, engine.git("show", f"{branch_of(run)}:feature.txt")) == ([], "feature")
+    assert engine.git("show", f'{branch_of(run)}:odd\n"name') == "kept"
+    history = engine.git("log", "--first-parent", "--format=%s", branch_of(run)).splitlines()
+    assert [each.split()[0] for each in history] == ["Merge", "Keep", "agent:", "Begin"]
+
+
+def test_an_ignored_file_is_set_aside_when_a_file_and_a_folder_change_places(engine):
+    engine.write(".gitignore", ".env\n")
+    engine.commit("Ignore secrets")
+    run = engine.ended(in_worktree("rm README.md; mkdir README.md; echo 1 > README.md/a"))
+    engine.write(root_of(engine, run) / "README.md" / ".env", "KEY=made-up")
+
+    retry, _ = engine.retried(run, script=in_worktree("true"))
+
+    assert [each.read_text() for each in set_aside(engine, retry).rglob(".env")] == ["KEY=made-up"]
+    assert (root_of(engine, run) / "README.md").read_text() == "A project.\n"
+
+
+def test_a_file_that_a_discarded_step_had_exposed_to_git_stays(engine):
+    engine.write(".gitignore", ".env\n")
+    engine.commit("Ignore secrets")
+    run = engine.ended(in_worktree("echo made-up > .env", "rm .gitignore"))
+
+    assert engine.result(engine.retry(run, script=in_worktree("echo made-up > .env", "cat .env"))) == "made-up\n"
+    assert files_on(engine, branch_of(run)) == [".gitignore", "README.md"]
+
+
+def test_a_file_that_two_agents_wrote_alike_stays_for_the_one_that_is_reused(engine):
+    script = in_w("""await parallel("p", {
+        a: () => write("a", "pkg/__init__.py", "same"),
+        b: async () => { await agent("think\\n@sleep 60000"); await write("b", "pkg/__init__.py", "same"); },
+    });""")
+    run = engine.ended(script)
+
+    _, tasks = engine.retried(run, script=script.replace('"a", "pkg/__init__.py"', '"a", "other"'))
+
+    assert (tasks, contents(engine, branch_of(run))) == (["a"], {"other": "same", "pkg/__init__.py": "same"})
+
+
+def test_work_that_came_back_over_its_own_result_can_be_rolled_back_again(engine):
+    script = in_w(
+        """await agent("flaky\\n@fail 400 1\\n" + args).catch(() => null); await write("late", "lock", "v1");"""
+    )
+    run = engine.ended(script, args=bash("printf v1 > lock"))
+    retry, tasks = engine.retried(run)
+    assert tasks == ["flaky"]
+
+    edited, tasks = engine.retried(retry, script=script.replace('"lock", "v1"', '"other", "v2"'))
+
+    assert (engine.status(edited).state, tasks) == ("completed", ["late"])
+    assert contents(engine, branch_of(run)) == {"lock": "v1", "other": "v2"}
+
+
+def test_a_build_is_repeated_when_discarded_work_has_replaced_its_ignored_output(engine):
+    engine.write(".gitignore", "dist\n")
+    engine.commit("Ignore the build")
+    first = in_worktree("echo v1 > src; cp src dist", "true")
+    run = engine.ended(first)
+    engine.retried(run, script=first.replace("v1", "v2"))
+
+    assert engine.result(engine.retry(run, script=first.replace("true", "cat dist"))) == "v1\n"
+
+
+def test_an_agent_runs_anew_if_discarded_work_has_overwritten_its_file_in_the_launch_folder(engine):
+    script = f"{WRITE} await write('spec', 'spec', 'v1');"
+    run = engine.ended(script)
+    engine.retried(run, script=script.replace("v1", "v2"))
+
+    assert (engine.retried(run)[1], engine.lines("spec")) == (["spec"], ["v1"])
+
+
+STACKED = f"""{WRITE}
+    const base = await withWorktree("a", async ({{ branch }}) => (await write("a", "a", "v1"), branch));
+    return withWorktree("w", async () => (await write("b", "b"), (await shell("cat a")).stdout), {{ base }});"""
+
+
+def test_a_worktree_follows_the_branch_that_it_starts_from_and_keeps_a_persons_file(engine):
+    run = engine.ended(STACKED)
+    [_, worktree] = engine.status(run).worktrees
+    engine.write(Path(worktree.path, "mine"), "mine")
+
+    edited, tasks = engine.retried(run, script=STACKED.replace("v1", "v2"))
+    assert (engine.result(edited), tasks) == ("v2", ["a", "b"])
+    assert contents(engine, branch_of(run)) == {"a": "v2", "b": "b", "mine": "mine"}
+    assert stat(engine, edited, "@w") == ["b +1 -0", "mine +1 -0", "2 files changed, +2 -0"]
+
+    undone, tasks = engine.retried(run)
+    assert (engine.result(undone), tasks) == ("v1", [])
+    assert contents(engine, branch_of(run)) == {"a": "v1", "b": "b", "mine": "mine"}
+
+
+def test_a_worktree_follows_an_edited_step_in_the_launch_folder_but_not_a_persons_commit(engine):
+    script = f"{WRITE} await write('spec', 'spec', 'v1'); {in_worktree('cat spec')}"
+    run = engine.ended(script)
+    edited = engine.retry(run, script=script.replace("v1", "v2"))
+    assert engine.result(edited) == "v2"
+
+    engine.write("spec", "v3")
+    engine.commit("Change the spec")
+    assert engine.result(engine.retry(edited, rerun=["cat spec"])) == "v2"
+
+
+def test_an_agent_is_merged_back_without_the_fallback_that_had_edited_its_file_first(engine):
+    engine.write("list", "".join(f"{n}\n" for n in range(20)))
+    engine.commit("Add a list")
+    run = engine.ended(
+        in_w("""await parallel("p", {
+            a: () => agent("flaky\\n@fail 400 1").catch(() => agent("fallback\\n" + args[0])),
+            b: () => agent("other\\n@sleep 60000\\n" + args[1]),
+        });"""),
+        args=[bash("sed -i 1s/.*/fallback/ list"), bash("sed -i 20s/.*/other/ list")],
+    )
+
+    retry, tasks = engine.retried(run)
+
+    lines = engine.git("show", f"{branch_of(run)}:list").split()
+    assert (tasks, lines[0], lines[-1], engine.status(retry).warnings) == (["flaky"], "0", "other", [])

@@ -93,8 +93,8 @@ examples:
 _BUDGET = """'{"costUsd": {"soft": 5, "hard": 6}}'"""
 
 _RETRY = """\
-What follows an edited or forced operation runs anew too, and a worktree is rolled back
-to before it. PATH is an operation's path, the start of one up to a `/`, or a label.
+What depends on an edited or forced operation runs anew too, and their files in a worktree
+are rolled back. PATH is an operation's path, the start of one up to a `/`, or a label.
 
 examples:
   piewfctl retry 3f2a

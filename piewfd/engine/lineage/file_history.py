@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
@@ -19,7 +20,7 @@ from piewf_protocol.base import Message
 from piewf_protocol.events import Cause, Payload, Rollback, WorktreeCommitted
 from piewfd.engine.lineage.records import Execution
 
-Authors = tuple[frozenset[Execution], ...]
+AuthorSets = tuple[frozenset[Execution], ...]
 """One or more in each set wrote the change. A person's change has no set."""
 Kept = AbstractSet[Execution]
 Read = Callable[[str, Payload], Awaitable[bytes]]
@@ -27,7 +28,7 @@ Read = Callable[[str, Payload], Awaitable[bytes]]
 
 
 class LoggedShare(NamedTuple):
-    authors: Authors
+    authors: AuthorSets
     changes: Payload
 
 
@@ -44,6 +45,21 @@ class LoggedMove(NamedTuple):
     kept: Kept
 
 
+class LoggedWrites(NamedTuple):
+    """The files that an agent's tools have named, whether or not that changed them."""
+
+    worktree: str
+    agent: Execution
+    files: list[str]
+
+
+class LoggedRestart(NamedTuple):
+    worktree: str
+
+
+_Entry = LoggedCommit | LoggedMove | LoggedWrites | LoggedRestart
+
+
 class _Listing(Message, frozen=True):
     """What is needed here of an event's `changes`."""
 
@@ -58,7 +74,7 @@ class Change:
 
     worktree: str
     file: str
-    authors: Authors
+    authors: AuthorSets
     original: tuple[str, str]
     """The commits before and after it, when it was made."""
     applied: tuple[str, str] | None = None
@@ -79,23 +95,34 @@ class Change:
         return any(group <= executions for group in self.authors)
 
 
+class _Applied(NamedTuple):
+    """A list of the changes that one commit has, the latest first."""
+
+    change: Change
+    step: tuple[str, str]
+    context: Kept
+    earlier: "_Applied | None"
+
+
 class FileHistory:
     """The changes to all the worktrees. Their files are listed in payloads, so `load` must follow `add`."""
 
     def __init__(self) -> None:
         self.commits: list[LoggedCommit] = []
-        self._unread: deque[LoggedCommit | LoggedMove] = deque()
+        self._unread: deque[_Entry] = deque()
         self._tops: defaultdict[str, dict[str, Change]] = defaultdict(dict)
         self._changes: dict[tuple[str, str, str], Change] = {}
         self._of_execution: defaultdict[Execution, list[Change]] = defaultdict(list)
         self._tips: dict[str, str] = {}
-        self._positions: dict[tuple[str, str], int] = {}
+        self._applied: dict[str, _Applied | None] = {}
+        self._applied_at: dict[tuple[str, str], _Applied | None] = {}
+        self._own_edits: defaultdict[str, list[Change]] = defaultdict(list)
         self._position = 0
         self._confirmed: set[Change] = set()
 
     # The fold
 
-    def add(self, entry: LoggedCommit | LoggedMove) -> None:
+    def add(self, entry: _Entry) -> None:
         self._unread.append(entry)
         if isinstance(entry, LoggedCommit):
             self.commits.append(entry)
@@ -103,51 +130,62 @@ class FileHistory:
     async def load(self, read: Read) -> None:
         """Take in what has been added."""
 
-        async def listing(payload: Payload) -> _Listing:
-            return msgspec.json.decode(await read(entry.run_id, payload), type=_Listing)
+        async def listing(run_id: str, payload: Payload) -> _Listing:
+            return msgspec.json.decode(await read(run_id, payload), type=_Listing)
 
         while self._unread:
-            if isinstance(entry := self._unread[0], LoggedCommit):
-                shares = [(share.authors, await listing(share.changes)) for share in entry.shares]
-                is_whole = any(share.changes == entry.event.changes for share in entry.shares)
-                files: dict[str, Authors] = (
-                    {} if is_whole else dict.fromkeys((await listing(entry.event.changes)).files, ())
-                )
-                self._commit(entry, files | {file: authors for authors, each in shares for file in each.files})
-            else:
-                self._move(entry, await listing(entry.rollback.changes) if entry.rollback.changes else None)
+            match entry := self._unread[0]:
+                case LoggedCommit(run_id, event, shares):
+                    is_whole = any(share.changes == event.changes for share in shares)
+                    unshared = [] if is_whole else [LoggedShare((), event.changes)]
+                    listed = [(it.authors, await listing(run_id, it.changes)) for it in (*unshared, *shares)]
+                    self._commit(entry, {file: authors for authors, each in listed for file in each.files})
+                case LoggedMove(run_id, rollback) if rollback.changes:
+                    self._move(entry, await listing(run_id, rollback.changes))
+                case LoggedMove(_, rollback):
+                    self._go_back(rollback.worktree, rollback.commit)
+                case LoggedWrites():
+                    self._share_unchanged(entry)
+                case LoggedRestart(worktree):
+                    self._reapply(worktree, None)
             self._unread.popleft()
 
-    def _commit(self, entry: LoggedCommit, files: dict[str, Authors]) -> None:
+    def _commit(self, entry: LoggedCommit, files: dict[str, AuthorSets]) -> None:
         name, step = entry.event.name, (entry.event.previous, entry.event.commit)
-        self._positions.setdefault((name, entry.event.previous), self._position)
+        self._applied_at.setdefault((name, entry.event.previous), self._applied.get(name))
         self._position += 1
         for file, authors in files.items():
-            change = Change(name, file, authors, step)
+            change = self._changes[name, entry.event.commit, file] = Change(name, file, authors, step)
             self._push(change, step, entry.kept)
-            self._changes[name, entry.event.commit, file] = change
             for execution in change.suspects:
                 self._of_execution[execution].append(change)
-            if not authors and change.below:
-                change.below.fixes.append(change)
+            if not authors:
+                (change.below.fixes if change.below else self._own_edits[name]).append(change)
         self._arrive(name, entry.event.commit)
 
-    def _move(self, entry: LoggedMove, listed: _Listing | None) -> None:
-        name, commit, tops = entry.rollback.worktree, entry.rollback.commit, self._tops[entry.rollback.worktree]
-        if listed is None:
-            position = self._positions.get((name, commit), self._position)
-            for file in list(tops):
-                while file in tops and tops[file].position > position:
-                    self._pop(tops[file])
-        else:
-            self._position += 1
-            reverted = set(self._listed(name, listed.reverted))
-            for file in {change.file for change in reverted}:
-                while tops.get(file) in reverted:
-                    self._pop(tops[file])
-            for change in self._listed(name, listed.restored):
+    def _move(self, entry: LoggedMove, listed: _Listing) -> None:
+        name, commit = entry.rollback.worktree, entry.rollback.commit
+        if reverted := set(self._listed(name, listed.reverted)):
+            self._reapply(name, self._applied.get(name), without=reverted)
+        self._position += 1
+        for change in self._listed(name, listed.restored):
+            if not change.applied:
                 self._push(change, (self._tips[name], commit), entry.kept)
         self._arrive(name, commit)
+
+    def _go_back(self, worktree: str, commit: str) -> None:
+        applied = self._applied.get(worktree)
+        if (wanted := self._applied_at.get((worktree, commit), applied)) is not applied:
+            self._reapply(worktree, wanted)
+        self._arrive(worktree, commit)
+
+    def _share_unchanged(self, entry: LoggedWrites) -> None:
+        """Count an agent among the possible authors of a file that it has written as it already was."""
+        changed = {each.file for each in self._of_execution.get(entry.agent, ())}
+        for top in filter(None, map(self._tops[entry.worktree].get, set(entry.files) - changed)):
+            if top.authors:
+                top.authors = tuple(group | {entry.agent} for group in top.authors)
+                self._of_execution[entry.agent].append(top)
 
     def _listed(self, worktree: str, files: dict[str, list[str]]) -> Iterator[Change]:
         for commit, names in files.items():
@@ -157,16 +195,25 @@ class FileHistory:
         tops = self._tops[change.worktree]
         change.applied, change.position, change.context = step, self._position, context
         change.below, tops[change.file] = tops.get(change.file), change
+        self._applied[change.worktree] = _Applied(change, step, context, self._applied.get(change.worktree))
 
-    def _pop(self, change: Change) -> None:
-        change.applied, tops = None, self._tops[change.worktree]
-        if change.below:
-            tops[change.file] = change.below
-        else:
-            del tops[change.file]
+    def _reapply(self, worktree: str, wanted: _Applied | None, without: AbstractSet[Change] = frozenset()) -> None:
+        """Build a worktree's stacks anew."""
+        for top in self._tops.pop(worktree, {}).values():
+            for change in _from_top(top):
+                change.applied = None
+        self._applied[worktree], latest_first = None, []
+        while wanted:
+            latest_first.append(wanted)
+            wanted = wanted.earlier
+        for change, step, context, _ in reversed(latest_first):
+            if change not in without:
+                position = change.position
+                self._push(change, step, context)
+                change.position = position
 
     def _arrive(self, worktree: str, commit: str) -> None:
-        self._tips[worktree], self._positions[worktree, commit] = commit, self._position
+        self._tips[worktree], self._applied_at[worktree, commit] = commit, self._applied.get(worktree)
 
     # Decisions
 
@@ -195,15 +242,19 @@ class FileHistory:
 
     def to_restore(self, executions: Kept) -> list[Change]:
         """List the reverted changes of those executions, with a person's fixes to them, oldest first."""
-        missing = [each for each in self.changes_of(executions) if not each.applied]
-        for change in missing:  # the list grows, since a fix can have a fix
-            missing += (fix for fix in change.fixes if not fix.applied)
-        return sorted(missing, key=lambda each: (each.position, each.file))
+        return _missing(self.changes_of(executions))
 
-    def writers_of(self, changes: Iterable[Change]) -> set[Execution]:
-        """Return the executions whose changes to the same files are in place now."""
-        tops = {self._tops[each.worktree].get(each.file) for each in changes}
-        return {author for top in tops for change in _from_top(top) for author in change.suspects}
+    def missing_edits(self, worktree: str) -> list[Change]:
+        """List a person's changes that rest on no work, and that a move to another base has left behind."""
+        return _missing(self._own_edits[worktree])
+
+    def around(self, changes: Iterable[Change]) -> list[Change]:
+        """List what those changes were last made on, and what their files have now. What is in place comes first."""
+        found: set[Change] = set()
+        for change in changes:
+            for start in (change.below, self._tops[change.worktree].get(change.file)):
+                found.update(takewhile(lambda each: each not in found, _from_top(start)))
+        return sorted(found, key=lambda each: (not each.applied, each.position))
 
     def objection(self, executions: Kept, kept: Kept, revision: int) -> Cause | None:
         """Return why those executions cannot be kept: a file of theirs also has work that has to be reverted.
@@ -213,27 +264,39 @@ class FileHistory:
         queue, seen, checked = list(executions), set(executions), set[Change]()
         cause: Cause | None = None
         for execution in queue:
+            is_agent = execution.operation.is_agent
             for own in self._of_execution.get(execution, ()):
                 is_sure = own.is_surely_by(executions if execution in executions else {execution})
-                if execution.operation.is_agent and not is_sure:
+                if is_agent and not is_sure:
                     continue
-                for change in _from_top(own) if own.applied else [own]:
-                    if change in checked or change in self._confirmed:
-                        break
-                    if not _may_stay(change, own.context, kept, revision, is_agent=execution.operation.is_agent):
-                        if is_sure:
-                            return "rolled_back"
-                        cause = "outdated"
-                        break
+                relied_on = list(
+                    takewhile(lambda each: not (each in checked or each in self._confirmed), _stack_of(own))
+                )
+                if not all(_may_stay(each, own.context, kept, revision, is_agent=is_agent) for each in relied_on):
                     if is_sure:
-                        checked.add(change)
-                    # What it rests on may be kept only until its own turn comes.
-                    unseen = [each for each in change.suspects - seen if each in kept]
-                    seen.update(unseen)
-                    queue += unseen
+                        return "rolled_back"
+                    cause = "outdated"
+                    continue
+                checked.update(relied_on if is_sure else ())
+                # Their authors may be kept only until their own turn comes.
+                unseen = {author for each in relied_on for author in each.suspects if author in kept} - seen
+                seen |= unseen
+                queue += unseen
         if cause is None:
             self._confirmed |= {each for each in checked if each.suspects <= kept}
         return cause
+
+
+def _stack_of(change: Change) -> Iterable[Change]:
+    """Yield a change and, if it is in place, those beneath it."""
+    return _from_top(change) if change.applied else [change]
+
+
+def _missing(changes: Iterable[Change]) -> list[Change]:
+    missing = [each for each in changes if not each.applied]
+    for change in missing:  # the list grows, since a fix can have a fix
+        missing += (fix for fix in change.fixes if not fix.applied)
+    return sorted(missing, key=lambda each: (each.position, each.file))
 
 
 def _may_stay(change: Change, context: Kept, kept: Kept, revision: int, *, is_agent: bool) -> bool:
@@ -243,8 +306,8 @@ def _may_stay(change: Change, context: Kept, kept: Kept, revision: int, *, is_ag
         gone = [each for each in group if each in context and each not in kept]
         if any(each.operation.is_agent and each in kept for each in group):
             return True
-        # With no edit, a branch that is further behind will ask for such an agent.
-        return all(is_agent and each.operation.is_agent and revision in each.revisions for each in gone)
+        # With no edit, the run will ask for such an agent unless its plan has shown otherwise.
+        return all(is_agent and each.operation.is_agent and revision in each.expected_in for each in gone)
 
     return all(map(is_accounted_for, change.authors))
 

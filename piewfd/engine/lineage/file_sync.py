@@ -4,23 +4,23 @@ Nothing is reverted until new work is about to start, or the run completes. So a
 touches no file, and an edited script that fails at once destroys nothing.
 """
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from itertools import groupby
 from typing import Protocol
 
 import anyio
+import msgspec
 
-from piewf_protocol.events import CallPolicy, Cause, Event, ReuseRefused
-from piewfd.engine.lineage.file_history import Change, FileHistory, Kept, Read
+from piewf_protocol.events import CallPolicy, Cause, Event, ReuseRefused, WorktreeStart
+from piewfd.engine.lineage import notes
+from piewfd.engine.lineage.file_history import Change, Kept, Read
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.lineage.matching import REPLAYED
-from piewfd.engine.lineage.records import Execution
+from piewfd.engine.lineage.records import Execution, Record
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.operations.worktree.rollbacks import FileRevert, Restoration, Reversal
-from piewfd.system.files import name_list
 
 
 class FileMover(Protocol):
@@ -35,6 +35,14 @@ class FileMover(Protocol):
     async def restore_files(self, worktree: str, restoration: Restoration) -> bool:
         """Apply part of an earlier commit again. Return False if it no longer fits."""
 
+    async def start_of(self, worktree: str, revision: str | None) -> WorktreeStart | None:
+        """Return where the worktree would start if it were made now, unless it could not be."""
+
+    async def start_from(self, worktree: str, start: WorktreeStart) -> None:
+        """Back the worktree up, and move it to that base."""
+
+    async def has_ignored_output(self, worktree: str) -> bool: ...
+
 
 class FileSync:
     """Reverts and restores files for one retry or fork."""
@@ -48,34 +56,63 @@ class FileSync:
         self._spared: set[Execution] | None = None
         """What the last rollback spared for functions that were being replayed, or None if another is due."""
         self._checked: set[str] = set()
+        self._has_output: dict[str, bool] = {}
         self._has_reverted = False
         self._reverted_fixes: list[Change] = []
 
     async def keep(self, operation: Operation) -> None:
         """Make sure of the files of the earlier operation that one reuses or continues, or log that it runs afresh."""
-        record = self._lineage.records[operation.path]
-        if operation.starts or not (self._files.commits and record.source and record.keeps_source):
-            return
-        async with self._lock:
-            await self._load()
-            executions, cause = record.executions(), self._lineage.objection_to(operation.path)
-            # With no edit an agent is reused whatever came before it, so its edits are merged with that.
-            may_merge = operation.is_agent and self._lineage.matcher.revision in record.source.revisions
-            if missing := self._files.to_restore(executions) if cause is None else []:
-                await self._revert(also=self._unchecked() & self._files.writers_of(missing) - executions)
-            elif cause and may_merge:
-                await self._revert(also=self._unchecked() & self._files.writers_of(self._files.changes_of(executions)))
-                cause = self._lineage.objection_to(operation.path)
-            if cause := cause or await self._restore(executions, may_merge=may_merge):
-                self._spared = None
-                self._log(ReuseRefused(path=operation.path, cause=cause))
-            self._checked.add(operation.path)
+        if self._state.worktrees and (record := self._lineage.records[operation.path]).keeps_source:
+            async with self._lock:
+                await self._load()
+                await self._check(record)
 
-    def _unchecked(self) -> set[Execution]:
-        """Return the executions that calls have claimed, and that may yet be refused."""
-        waiting = (each.path for each in self._state.unsettled.values() if not each.starts)
-        records = (self._lineage.records[path] for path in waiting if path not in self._checked)
-        return {execution for each in records if each.keeps_source for execution in each.executions()}
+    def _is_unchecked(self, record: Record) -> bool:
+        return record.keeps_source and not record.operation.starts and record.path not in self._checked
+
+    async def _check(self, record: Record) -> None:
+        if not self._is_unchecked(record):
+            return
+        self._checked.add(record.path)
+        for member in record.family():
+            if member.start and (name := member.operation.worktree) and self._lineage.is_opener(record, name):
+                await self._start_from(name, member.start)
+        if cause := await self._has_lost_output(record) or await self._keep_changes(record):
+            self._spared = None
+            self._log(ReuseRefused(path=record.path, cause=cause))
+
+    async def _has_lost_output(self, record: Record) -> Cause | None:
+        """Repeat a command if discarded work may have replaced what it wrote to ignored files, as a build does."""
+        commands = (each.operation for each in record.executions() if each.is_overwritten)
+        for name in self._state.worktrees.keys() & {each.worktree or "" for each in commands if not each.is_agent}:
+            if name not in self._has_output:
+                self._has_output[name] = await self._mover.has_ignored_output(name)
+            if self._has_output[name]:
+                return "outdated"
+        return None
+
+    async def _keep_changes(self, record: Record) -> Cause | None:
+        executions, cause = record.executions(), self._lineage.objection_to(record.path)
+        # With no edit an agent is reused whatever came before it, so its edits are merged with that.
+        is_unedited = record.source is not None and self._lineage.matcher.revision in record.source.revisions
+        may_merge = record.operation.is_agent and is_unedited
+        if cause and may_merge:  # its own changes come off too, and go back without what was beneath them
+            others = self._unchecked_around(self._files.changes_of(executions))
+            await self._revert(also=executions.union(*(each.executions() for each in others)))
+            cause = self._lineage.objection_to(record.path)
+        if cause or not (missing := self._files.to_restore(executions)):
+            return cause
+        for other in self._unchecked_around(missing):
+            await self._check(other)
+        await self._revert()
+        return await self._restore(self._files.to_restore(executions), executions, may_merge=may_merge)
+
+    def _unchecked_around(self, changes: Iterable[Change]) -> list[Record]:
+        """List the calls that may yet be refused, and whose changes are in the same files or were beneath these."""
+        waiting = filter(self._is_unchecked, map(self._lineage.records.__getitem__, self._state.unsettled))
+        claims = {execution: record for record in waiting for execution in record.executions()}
+        nearby = self._files.around(changes) if claims else []
+        return [claims[author] for each in nearby for author in each.suspects if author in claims]
 
     async def prepare_for(self, work: list[Operation]) -> None:
         """Give operations that are about to start the files that they would have in a fresh run."""
@@ -83,6 +120,33 @@ class FileSync:
             await self.keep(operation)
         if any(map(_sees_files, work)):
             await self.revert_unkept()
+        for operation in work:
+            name, record = operation.worktree or "", self._lineage.records[operation.path]
+            is_reopened = operation.request.kind == "worktree" and name in self._state.worktrees
+            if is_reopened and self._lineage.is_opener(record, name):
+                await self._follow_base(operation, name)
+
+    async def _follow_base(self, opening: Operation, name: str) -> None:
+        """Move a worktree whose opening runs anew, if the run itself has changed what that starts from."""
+        state, request = self._state, opening.request
+        wanted = msgspec.json.decode(await self._read(state.run_id, request.request))["options"].get("base")
+        is_other = wanted != state.worktrees[name].started_from and isinstance(wanted, str | None)
+        is_own_branch = any(each.branch == wanted for each in state.worktrees.values())
+        # A command that is only repeated is no reason to bring in all that a person has done in the launch folder.
+        is_after_edit = wanted is None and request.cause != "outdated"
+        if is_other or is_own_branch or (is_after_edit and any(map(_edits_launch_folder, state.operations.values()))):
+            await self.revert_unkept()
+            if start := await self._mover.start_of(name, wanted):
+                async with self._lock:
+                    await self._start_from(name, start)
+
+    async def _start_from(self, name: str, start: WorktreeStart) -> None:
+        worktree = self._state.worktrees.get(name)
+        if worktree and (start.base, start.started_from) != (worktree.base, worktree.started_from):
+            await self._mover.start_from(name, start)
+            await self._load()
+            self._reverted_fixes += (edits := self._files.missing_edits(name))
+            await self._restore(edits, set(), may_merge=True)
 
     async def revert_unkept(self) -> None:
         """Revert all earlier work that the run has not kept so far."""
@@ -92,23 +156,13 @@ class FileSync:
 
     async def warnings(self) -> list[str]:
         """Say where the files are not what the run's outcomes alone would make them."""
-        if not self._has_reverted:
-            return []
+        lineage, state = self._lineage, self._state
         async with self._lock:
             await self._files.load(self._read)
-        found = list(notes_on_left_over(self._files, self._state.worktrees, self._lineage.kept))
-        lacking = self._files.to_restore({self._lineage.records[it.path].execution for it in self._state.settled})
-        for name, changes in _by_worktree(each for each in lacking if each.authors).items():
-            found.append(
-                f"A reused agent may have written {_file_list(changes)} in the worktree {name!r}, or else work that "
-                "ran beside it did. That version conflicts with the present one, and is kept under refs/piewf/backup."
-            )
-        for name, fixes in _by_worktree(each for each in self._reverted_fixes if not each.applied).items():
-            found.append(
-                f"Your edits to {_file_list(fixes)} in the worktree {name!r} were rolled back with the work that "
-                "they were made on. They are kept under refs/piewf/backup."
-            )
-        return found
+        reused = (lineage.records[each.path].execution for each in state.settled if each.is_agent and each.reused_from)
+        missing = {*self._files.to_restore(set(reused)), *(each for each in self._reverted_fixes if not each.applied)}
+        left_over = notes.on_left_over(self._files, state.worktrees, lineage.kept) if self._has_reverted else []
+        return [*notes.on_reuse_without_edit(lineage.records), *left_over, *notes.on_missing(missing, state.worktrees)]
 
     async def _load(self) -> None:
         await self._mover.finish_rollbacks()
@@ -131,9 +185,9 @@ class FileSync:
         files = [FileRevert(each.file, each.original[1], each.applied) for each in changes if each.applied]
         return Reversal(files, sorted({author.operation.path for each in changes for author in each.suspects}))
 
-    async def _restore(self, executions: set[Execution], *, may_merge: bool) -> Cause | None:
+    async def _restore(self, missing: list[Change], executions: Kept, *, may_merge: bool) -> Cause | None:
         """Restore a commit at a time, so that each author's change can be reverted alone later."""
-        missing, commands = self._files.to_restore(executions), {it for it in executions if not it.operation.is_agent}
+        commands = {each for each in executions if not each.operation.is_agent}
         for (name, step), together in groupby(missing, key=lambda each: (each.worktree, each.original)):
             changes = list(together)
             sure = {each.file for each in changes if each.is_surely_by(executions)}
@@ -147,6 +201,10 @@ class FileSync:
         return None
 
 
+def _edits_launch_folder(operation: Operation) -> bool:
+    return operation.works_in_launch_folder and operation.may_have_edits and operation.policy.reuse != "never"
+
+
 def _sees_files(operation: Operation) -> bool:
     """Tell whether new work could notice the files of discarded work, in whichever worktree."""
     request = operation.request
@@ -155,26 +213,3 @@ def _sees_files(operation: Operation) -> bool:
     if request.kind == "commit":  # a language's own may pass the tip on, and the plain one gives nothing
         return request.policy != CallPolicy()
     return not (operation.is_internal or operation.policy.background or request.policy.reuse == "never")
-
-
-def notes_on_left_over(files: FileHistory, worktrees: Iterable[str], kept: set[Execution]) -> Iterator[str]:
-    """Describe the files that a rollback leaves as they are, though discarded work may have written them."""
-    for name in worktrees:
-        if changes := list(files.left_over(name, kept)):
-            gone = {author for each in changes for author in each.suspects} - kept
-            titles = name_list(sorted({f"`{each.operation.caption}`" for each in gone}))
-            yield (
-                f"The worktree {name!r} keeps {_file_list(changes)}, which may hold discarded work of {titles}. "
-                "It cannot be told apart there from work that is reused."
-            )
-
-
-def _by_worktree(changes: Iterable[Change]) -> dict[str, list[Change]]:
-    grouped = defaultdict(list)
-    for change in changes:
-        grouped[change.worktree].append(change)
-    return grouped
-
-
-def _file_list(changes: list[Change]) -> str:
-    return name_list(sorted({each.file for each in changes}))

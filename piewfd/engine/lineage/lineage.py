@@ -1,23 +1,29 @@
 """Folds the logs of a run's family, oldest first, into a record of each operation and what it depended on. No I/O."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from piewf_protocol import events
-from piewf_protocol.commands import option
-from piewf_protocol.events import CallPolicy, Cause, Event, OperationRequested
+from piewf_protocol.events import Cause, Event, OperationRequested
 from piewf_protocol.scope import Scope
 from piewfd.engine.lineage.dependencies import NOTHING, Dependencies, DependencyGraph, ProgramDependencies
-from piewfd.engine.lineage.file_history import FileHistory, LoggedCommit, LoggedMove, LoggedShare
+from piewfd.engine.lineage.file_history import (
+    FileHistory,
+    LoggedCommit,
+    LoggedMove,
+    LoggedRestart,
+    LoggedShare,
+    LoggedWrites,
+)
 from piewfd.engine.lineage.matching import REPLAYED, Matcher, PendingCall
 from piewfd.engine.lineage.records import CallKeys, Execution, Record, RecordIndex, is_worth_continuing
-from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
+from piewfd.system.files import printable
 
 _INCOMPLETE = ("failed", "unfinished")
-_MAX_WARNINGS = 16
 
 
 @dataclass
@@ -32,8 +38,8 @@ class _RunFold:
     records: dict[str, Record] = field(default_factory=dict)
     calls: int = 0
     kept: set[Execution] = field(default_factory=set)
-    fitting: set[Record] = field(default_factory=set)
-    """Its records that depend on the same outcomes as their sources."""
+    openers: dict[str, Record] = field(default_factory=dict)
+    """For each worktree, the first of its records that is in it, or stands for work in it."""
     failures: dict[tuple[Scope, str], list[Record]] = field(default_factory=dict)
     """For each scope and kind of operation, the failures since the last success."""
 
@@ -51,6 +57,10 @@ class Lineage:
             self.apply(event)
 
     # The present run
+
+    @property
+    def state(self) -> RunState:
+        return self._current.state
 
     @property
     def records(self) -> dict[str, Record]:
@@ -99,11 +109,10 @@ class Lineage:
         record, revision = self.records[path], self.matcher.revision
         return self.files.objection(record.executions(), self.kept, revision) if record.keeps_source else None
 
-    def reuse_warning(self, path: str) -> str | None:
-        """Return a warning if this operation's reused result may be worse than running it again."""
-        starter = self.records[path].lost_processes
-        is_heard = len(self._current.state.warnings) <= _MAX_WARNINGS
-        return _lost_processes_warning(starter) if starter and is_heard else None
+    def is_opener(self, record: Record, worktree: str) -> bool:
+        """Tell whether a record is the run's first in a worktree that its lineage has made, and not been lent."""
+        first = next(iter(self._runs.values())).state.created
+        return self._current.openers.get(worktree) is record and all(each.name != worktree for each in first.borrowed)
 
     # The earlier runs
 
@@ -138,7 +147,7 @@ class Lineage:
         kept = self.kept.union(*(each.executions() for each in self.awaiting_replay()))
         left = (change for name in self._current.state.worktrees for change in self.files.left_over(name, kept))
         agents = {each for change in left for each in change.suspects - kept if each.operation.is_agent}
-        due = {each for each in agents if self.matcher.revision in each.revisions}
+        due = {each for each in agents if self.matcher.revision in each.expected_in}
         return list({each.execution: each.id for each in self.earlier() if each.execution in due}.values())
 
     def _named_runs(self, created: events.RunCreated) -> Iterator[_RunFold]:
@@ -174,6 +183,8 @@ class Lineage:
                     each.has_nulls = True
             case events.WorktreeCommitted():
                 self.files.add(LoggedCommit(current.state.run_id, event, self._shares_of(event), current.kept))
+            case events.WorktreeRestarted():
+                self.files.add(LoggedRestart(event.name))
             case events.RunLeftoversEnded():
                 for path in reversed(event.paths):
                     for each in self._with_ancestors(path):
@@ -196,11 +207,11 @@ class Lineage:
         revision = ancestry.revision if ancestry else 0
         if ancestry and ancestry.is_neutral and named:
             for record in self.earlier():
-                for revisions in (record.revisions, record.execution.revisions):
+                for revisions in (record.revisions, record.execution.expected_in):
                     if named[0].matcher.revision in revisions:
                         revisions.add(revision)
         for record in filter(None, map(self._earlier.by_id.get, ancestry.unreached if ancestry else ())):
-            record.execution.revisions.discard(revision)
+            record.execution.expected_in.discard(revision)
         others = sorted(self._runs.values(), key=lambda run: (revision not in run.revisions, -run.matcher.run))
         ranks = {run_id: rank for rank, run_id in enumerate(dict.fromkeys(it.state.run_id for it in [*named, *others]))}
         matcher = Matcher(self._earlier, self._graph, len(self._runs) + 1, revision, cut is not None, ranks, barred)
@@ -221,11 +232,7 @@ class Lineage:
 
     def _end_run(self, ended: _RunFold) -> None:
         """Offer a finished run's records to the later ones."""
-        ran = (each for each in ended.state.operations.values() if each.starts and each is not ended.state.retro)
-        if any(each.is_work and each.works_in_launch_folder and each.policy.reuse != "never" for each in ran):
-            for execution in {each.execution for each in self.earlier()} - ended.kept:
-                began = execution.operation
-                execution.is_overwritten |= began.is_work and began.works_in_launch_folder
+        self._note_overwritten(ended)
         for record in ended.records.values():
             operation, cause = record.operation, record.operation.request.cause
             has_progress = operation.outcome or operation.agent.prepared or operation.starts
@@ -247,39 +254,60 @@ class Lineage:
         keys, position = CallKeys.of(request, parent), current.state.position_before(request)
         return PendingCall(request, keys, program.awaited_by(request), inferred, parent, position)
 
+    def _note_overwritten(self, ended: _RunFold) -> None:
+        """Mark the work that a run did without, if it worked in the same folder or, for an agent, on the same file."""
+        started = (each for each in ended.state.operations.values() if each.starts and each is not ended.state.retro)
+        ran = [each for each in started if each.is_work and not each.remote and each.policy.reuse != "never"]
+        folders, files = {each.worktree for each in ran}, {file for each in ran for file in each.agent.written}
+        for record in (each for each in self.earlier() if each.execution not in ended.kept):
+            operation = record.operation
+            if operation.is_agent:
+                record.execution.is_overwritten |= not files.isdisjoint(operation.agent.written)
+            elif operation.is_work and not operation.remote:
+                record.execution.is_overwritten |= operation.worktree in folders
+
     def _note_request(self, request: OperationRequested) -> None:
-        current, matcher, call = self._current, self.matcher, self._pending(request)
-        operation, source = current.state.operations[request.path], self._logged_source(request)
-        fitted = source if source and matcher.fits(source, call) else None
-        after, is_awaited = call.after(fitted), call.awaited is not None and (fitted is None or fitted.is_awaited)
-        if fitted:
-            after = Dependencies(
-                (fitted.after if matcher.fits_exactly(fitted, call) else after).exact, fitted.after.loose
-            )
+        current, call, source = self._current, self._pending(request), self._logged_source(request)
+        operation = current.state.operations[request.path]
         is_continued = request.cause in _INCOMPLETE and source and is_worth_continuing(source.operation)
         execution = source.execution if source and (request.cause is None or is_continued) else Execution(operation)
         current.calls += call.parent is None
         number = len(call.parent.children) + 1 if call.parent else current.calls
+        after, is_awaited = call.after(None), call.awaited is not None
         record = current.records[request.path] = Record(
             operation, current.state.run_id, current.revisions, number, call.keys, after, is_awaited, execution, source
         )
+        if source:
+            self._inherit(record, source, call)
         if call.parent:
             call.parent.children.append(record)
-        if fitted:
-            current.fitting.add(record)
-        if source and request.cause in (None, *REPLAYED):
-            record.script = source.script
-        if source and request.cause is None:
-            record.lost_processes, record.is_superseded = source.lost_processes, source.is_superseded
         if request.kind in ("function", "agent"):
-            current.programs[request.path] = ProgramDependencies(self._graph, after)
-        executions = record.executions()
+            current.programs[request.path] = ProgramDependencies(self._graph, record.after)
+        self._claim(record)
+
+    def _inherit(self, record: Record, source: Record, call: PendingCall) -> None:
+        """Give a record what still holds of its source. Equal sets of dependencies become the same object."""
+        cause = record.operation.request.cause
+        if self.matcher.fits(source, call):
+            exact = source.after.exact if self.matcher.fits_exactly(source, call) else call.after(source).exact
+            record.after, record.has_same_inputs = Dependencies(exact, source.after.loose), True
+            record.is_awaited &= source.is_awaited
+        if cause in (None, *REPLAYED):
+            record.script = source.script
+        if cause is None:
+            record.lost_processes, record.is_superseded = source.lost_processes, source.is_superseded
+
+    def _claim(self, record: Record) -> None:
+        """Keep the executions that a record stands for, and keep other calls from taking them."""
+        current, revision, executions = self._current, self.matcher.revision, record.executions()
         for each in executions:
-            each.revisions.add(matcher.revision)
-        if source and not record.keeps_source:
-            source.execution.revisions.discard(matcher.revision)
+            each.expected_in.add(revision)
+            if each.operation.worktree:
+                current.openers.setdefault(each.operation.worktree, record)
+        if record.source and not record.keeps_source:
+            record.source.execution.expected_in.discard(revision)
         current.kept |= executions
-        matcher.claimed |= {execution} if request.cause else executions
+        current.matcher.claimed |= {record.execution} if record.operation.request.cause else executions
 
     def _logged_source(self, request: OperationRequested) -> Record | None:
         if request.source:
@@ -292,7 +320,7 @@ class Lineage:
         executions = record.executions()
         self._current.kept.difference_update(executions)
         self.matcher.claimed -= executions - {record.execution}
-        record.execution.revisions.discard(self.matcher.revision)
+        record.execution.expected_in.discard(self.matcher.revision)
         record.execution, record.lost_processes = Execution(record.operation, {self.matcher.revision}), None
         self.kept.add(record.execution)
 
@@ -306,6 +334,12 @@ class Lineage:
             current.records[request.parent or ""].has_changed_child = True
         if not request.parent and request.policy.reuse == "superseded_failures":
             self._note_superseded(record)
+        if worktree := current.state.worktrees.get(record.operation.worktree or ""):
+            if request.kind == "worktree":
+                record.start = events.WorktreeStart(worktree.base, worktree.snapshot, worktree.started_from)
+            elif written := record.operation.agent.written:
+                names = [printable(os.path.relpath(each, worktree.root)) for each in written]
+                self.files.add(LoggedWrites(worktree.name, record.execution, names))
 
     def _outcome_of(self, record: Record) -> Dependencies:
         """Return the set that code gains by awaiting a record's outcome."""
@@ -313,7 +347,7 @@ class Lineage:
         if operation.is_internal or operation.policy.reuse == "never":  # nothing depends on these
             return record.after
         exact, loose = (self._graph.outcome(each, run) for each in record.after)
-        if source and source.outcome and record in self._current.fitting:
+        if source and source.outcome and record.has_same_inputs:
             if operation.request.cause is None and record.after.exact is source.after.exact:
                 exact = source.outcome.exact
             if operation.request.cause is None or _is_repeat(record, source):
@@ -350,14 +384,3 @@ def _is_repeat(record: Record, source: Record) -> bool:
     if now.request.cause == "failed":
         return now.error is not None
     return now.request.cause == "outdated"
-
-
-def _lost_processes_warning(starter: Operation) -> str:
-    request = starter.request
-    gone = f"The result of `{starter.caption}` is reused, but its background processes ended with the earlier run."
-    if request.kind == "worktree":  # a worktree is set up only once
-        return f"{gone} If they are needed, start them in a command of the workflow instead."
-    # A call with a policy was generated by its language, so its author has no options to edit.
-    can_keep = request.kind == "shell" and request.policy == CallPolicy()
-    keep = "give the call `keepAlive: true`, or " if can_keep else ""
-    return f"{gone} If they are needed, {keep}retry with {option('--rerun', starter.path)}"

@@ -14,8 +14,10 @@ Failures are reused in two cases. A fork reuses every outcome up to its starting
 reuses a failure whose policy is `superseded_failures`, if a later call of that kind and scope succeeded.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from piewf_protocol.events import Cause, OperationRequested, TranscriptPosition
@@ -24,6 +26,7 @@ from piewfd.engine.lineage.records import CallKeys, Execution, Record, RecordInd
 
 REPLAYED: frozenset[Cause] = frozenset({"failed", "unfinished", "reopened", "nulled", "rolled_back", "cut", "outdated"})
 """A parent that runs again for one of these causes goes on with the script that it had."""
+_CANDIDATES = 16
 
 
 class Match(NamedTuple):
@@ -62,13 +65,16 @@ class Matcher:
     """What `--rerun` or an edited saved script has ruled out, for this run or for one that it is a retry of."""
     claimed: set[Execution] = field(default_factory=set)
     """What other calls have taken."""
-    is_rerun_of_log: bool = False
+    replays_failures: bool = False
     """Whether every outcome is to come again as it was, failures too, to find out whether an edit changes any call."""
+    _queues: dict[Hashable, deque[Record]] = field(default_factory=dict)
 
     def match(self, call: PendingCall) -> Match:
         if call.request.policy.reuse == "never":
             return Match("fixture")
-        own = self._free(self.earlier.by_path.get(call.keys.path, []), call)
+        at_path = filter(self._is_free, self.earlier.by_path.get(call.keys.path, []))
+        own = [each for each in at_path if each.operation.request.digest == call.request.digest]
+        own.sort(key=lambda each: self.ranks[each.run_id])
         for records in self._candidates(own, call):
             if matches := [Match(self.cause_for(each, call), each) for each in records]:
                 if all(each.cause for each in matches):
@@ -80,16 +86,25 @@ class Matcher:
     def _candidates(self, own: list[Record], call: PendingCall) -> Iterator[list[Record]]:
         """Yield the records that could answer the call, the best kind first."""
         yield [each for each in own if self.fits(each, call)]
-        equals = self.earlier.by_dependencies.get((call.keys.scope, call.after(None).loose), [])
-        yield [each for each in self._free(equals, call) if self.fits(each, call)]
+        key = call.keys.scope, call.after(None).loose
+        yield [
+            each for each in self._best_free(key, self.earlier.by_dependencies.get(key, [])) if self.fits(each, call)
+        ]
         yield [each for each in own if self._is_unedited(each, call)]
-        pool = self._free(self.earlier.by_pool.get(call.keys.pool, []), call)
-        yield [each for each in pool if self._is_unedited(each, call)]
+        pool = (each for each in self.earlier.by_pool.get(call.keys.pool, []) if self.revision in each.revisions)
+        yield [each for each in self._best_free(call.keys.pool, pool) if self._is_unedited(each, call)]
 
-    def _free(self, records: list[Record], call: PendingCall) -> list[Record]:
-        free = (each for each in records if each.execution not in self.claimed and not each.is_replaced)
-        same = (each for each in free if each.operation.request.digest == call.request.digest)
-        return sorted(same, key=lambda each: self.ranks[each.run_id])
+    def _is_free(self, record: Record) -> bool:
+        return record.execution not in self.claimed and not record.is_replaced
+
+    def _best_free(self, key: Hashable, equals: Iterable[Record]) -> list[Record]:
+        """Return the best few of the records of equal calls, so that thousands of them take linear time."""
+        if (queue := self._queues.get(key)) is None:
+            ranked = sorted(equals, key=lambda each: (self.cause_for(each) is not None, self.ranks[each.run_id]))
+            queue = self._queues[key] = deque(ranked)
+        while queue and not self._is_free(queue[0]):
+            queue.popleft()
+        return list(filter(self._is_free, islice(queue, _CANDIDATES)))
 
     def fits(self, record: Record, call: PendingCall) -> bool:
         """Tell whether the call depends on the same outcomes as the record did."""
@@ -117,13 +132,14 @@ class Matcher:
             return "reopened"
         if not operation.outcome:
             return "unfinished"
-        if self.is_rerun_of_log:
+        if self.replays_failures:
             return None
         if operation.error and not (self.is_fork or record.is_superseded):
             return "failed"
         if record.has_nulls and operation.value:
             return "nulled"
+        is_overwritten = record.execution.is_overwritten and record.execution.operation.works_in_launch_folder
         if operation.is_agent or operation.is_passive:
-            return None
+            return "rolled_back" if is_overwritten else None
         is_current = call is None or self.fits_exactly(record, call)
-        return None if is_current and not record.execution.is_overwritten else "outdated"
+        return None if is_current and not is_overwritten else "outdated"

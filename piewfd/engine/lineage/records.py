@@ -21,10 +21,10 @@ class Execution:
 
     operation: Operation
     """The operation that began it."""
-    revisions: set[int] = field(default_factory=set)
-    """Those in which it was last kept, and so will be again unless a failure that is made good changes the course."""
+    expected_in: set[int] = field(default_factory=set)
+    """The revisions that last kept it, and so will again unless a failure that is made good changes their course."""
     is_overwritten: bool = False
-    """Whether a run that did without it has since worked in the launch folder, where it worked too."""
+    """Whether a run that did without it has since worked in its folder, where not all can be rolled back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Record:
     operation: Operation
     run_id: str
     revisions: set[int]
-    """Those for which there has been no edit since its run."""
+    """Those for which there has been no edit since its run. All the run's records share the set."""
     number: int
     """Counts its program's calls from 1."""
     keys: CallKeys
@@ -71,8 +71,12 @@ class Record:
     """Sorts a run's outcomes as its program got them."""
     script: tuple[str, events.SavedScript] | None = None
     """For a call of `workflow()`: the ID of the run whose log holds the saved script, and that script."""
+    start: events.WorktreeStart | None = None
+    """For the opening of a worktree: where that started."""
     lost_processes: Operation | None = None
     """The operation, this one or one below it, whose background processes were ended with its run."""
+    has_same_inputs: bool = False
+    """Whether it depends on the same outcomes as its source."""
     has_nulls: bool = False
     """Whether a failure inside it became null."""
     has_changed_child: bool = False

@@ -15,6 +15,7 @@ from piewfd.engine.lineage.file_sync import FileSync
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import Call
 from piewfd.engine.replay.identity import Identities, Identity
+from piewfd.engine.replay.pacing import Pacer
 from piewfd.engine.replay.recording import log_reuse, operation_for
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.engine.replay.replay import YIELD_EVERY, Work
@@ -53,6 +54,8 @@ class Dispatcher:
         """Notified when the run's own program may be able to go on, or the budget may have stopped it."""
         self._execute, self._remote = execute, remote
         self.files = FileSync(lineage, run.state, run.journal.append, worktrees, self._read) if lineage else None
+        self.pacers: dict[str | None, Pacer] = {}
+        """For each program that is running: the run's own under None, and the others under their operations' paths."""
         self._back = Relocation.back(run.state.created.borrowed)
         self._started: dict[str, anyio.TaskHandle[None]] = {}
         self._set_aside: set[str] = set()
@@ -96,6 +99,7 @@ class Dispatcher:
                 self.journal.append(outcome)
         finally:
             self._child_wakeups.pop(operation.path, None)
+            self.pacers.pop(operation.path, None)
             if operation.outcome:
                 self._started.pop(operation.path, None)
 

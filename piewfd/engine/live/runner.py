@@ -10,6 +10,7 @@ import structlog
 from piewf_protocol.errors import Failure
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.program import Program, ProgramResult, Returned, Threw, retry_on_loss
+from piewfd.engine.replay.pacing import Pacer
 from piewfd.engine.replay.recording import EarlierValues
 from piewfd.engine.replay.replay import Replay, TolerantReplay, Work
 from piewfd.model.operation import Operation
@@ -55,7 +56,9 @@ class ProgramRunner:
                     # Format 1 logged a nested script's reused outcomes in another order than it delivered them.
                     if self._parent and self._state.created.format == 1:
                         return await self.run_tolerantly(program)
-                    replay = Replay(self._state, self._journal, self._dispatcher.lineage, self._parent)
+                    replay = Replay(
+                        self._state, self._journal, self._dispatcher.lineage, self._parent, self._new_pacer()
+                    )
                     return await replay.play(program, self)
             except _Evicted as evicted:
                 log.info("program evicted", run=self._state.run_id, operation=self._parent and self._parent.path)
@@ -66,7 +69,9 @@ class ProgramRunner:
     async def run_tolerantly(self, program: Program) -> ProgramResult:
         """Run a nested program that may make other calls than its log has, and warn if it does."""
         assert self._parent
-        replay = self._tolerant = TolerantReplay(self._state, self._journal, self._dispatcher.lineage, self._parent)
+        replay = self._tolerant = TolerantReplay(
+            self._state, self._journal, self._dispatcher.lineage, self._parent, self._new_pacer()
+        )
         result = await replay.play(program, self)
         assert result
         if replay.unmatched and (replay.has_new_calls or isinstance(result, Returned)):
@@ -75,6 +80,12 @@ class ProgramRunner:
                 f"asked for {min(replay.unmatched)}. Whatever it asked for instead ran anew."
             )
         return result
+
+    def _new_pacer(self) -> Pacer:
+        pacers, parent = self._dispatcher.pacers, self._parent
+        pacer = Pacer(pacers.get(parent.request.parent), parent.path) if parent else Pacer()
+        pacers[parent.path if parent else None] = pacer
+        return pacer
 
     # As the replay's `CallRunner`
 

@@ -11,6 +11,7 @@ from piewf_protocol.events import Event, OperationEffects, OperationRequested, P
 from piewf_protocol.formats import strip_escapes
 from piewfd.engine import program
 from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.lineage.notes import on_lost_processes
 from piewfd.engine.lineage.records import Record
 from piewfd.engine.program import Call, Fault, Outcome, Value
 from piewfd.engine.replay.identity import Identity
@@ -20,6 +21,7 @@ from piewfd.model.state import RunState
 from piewfd.views.failures.messages import without_tool_output
 
 _MAX_OPERATIONS = 250_000  # each takes about 3 KB of the daemon's memory for as long as its run is live
+_MAX_WARNINGS = 16
 _TITLE_LENGTH = 60
 _LABEL_LENGTH = 200
 
@@ -93,8 +95,8 @@ async def log_reuse(path: str, earlier: EarlierValues, log: EventLog, lineage: L
         return
     if operation.agent.ended_at:
         log.append(events.AgentTurnEnded(path=path, position=operation.agent.ended_at))
-    if warning := lineage.reuse_warning(path):
-        log.append(events.RunWarned(message=warning))
+    if (starter := lineage.records[path].lost_processes) and len(lineage.state.warnings) <= _MAX_WARNINGS:
+        log.append(events.RunWarned(message=on_lost_processes(starter)))
     source, exit_code = operation.reused_from or cached.run_id, operation.exit_code
     log.append(events.OperationReused(path=path, source=source, value=value, exit_code=exit_code, effects=effects))
 

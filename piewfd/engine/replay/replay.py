@@ -17,7 +17,7 @@ from piewfd.engine import program
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.program import Activation, Call, Outcome, Program, ProgramResult, Resolution, Returned, Threw, Value
 from piewfd.engine.replay.identity import Identities, Identity
-from piewfd.engine.replay.pacing import ReuseQueue
+from piewfd.engine.replay.pacing import Pacer
 from piewfd.engine.replay.recording import EarlierValues, EventLog, log_reuse, marker_event, operation_for, outcome_of
 from piewfd.engine.replay.relocation import Relocation
 from piewfd.model.operation import Operation
@@ -54,7 +54,12 @@ class Replay:
     """Runs a deterministic program against the log. A call that differs from the logged one is an error."""
 
     def __init__(
-        self, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation | None = None
+        self,
+        state: RunState,
+        log: EventLog,
+        lineage: Lineage | None,
+        parent: Operation | None = None,
+        pacer: Pacer | None = None,
     ) -> None:
         """`parent` is the operation that runs the program, unless it is the run's own."""
         self._state, self._log, self._lineage, self._parent = state, log, lineage, parent
@@ -68,15 +73,9 @@ class Replay:
         """The call number of each operation whose outcome is still to be delivered."""
         self._open: dict[int, Operation] = {}
         self._unstarted: Work = []
-        self._reusable = ReuseQueue()
+        self._pacer = pacer or Pacer()
         self._unchecked: dict[str, tuple[Call, Operation]] = {}
-        """The calls in that queue whose files have not been made sure of."""
-        self._new_work: set[str] = set()
-        """The open calls that run anew. A timer that never fired does not count: it is the same deadline again."""
-        self._timers: set[str] = set()
-        self._sources: set[tuple[str, str]] = set()
-        """The runs that outcomes are reused from, each with the one that paid."""
-        self._is_racing = False
+        """The calls that wait to be reused, and whose files have not been made sure of."""
         self._logs_awaits = not logged or logged[0].request.after is not None
         """False for a log that began without them, since its groups could not be numbered."""
         self._markers = self._delivered = 0
@@ -90,7 +89,7 @@ class Replay:
         result = await self._handle(await running.start(), runner)
         while result is None:
             while not can_go_on():
-                path, seconds = self._next_reuse(runner)
+                path, seconds = self._pacer.next(_now(runner))
                 if path and not seconds:
                     await self._reuse(path, runner)
                 elif self._unstarted and self._unchecked:  # new work must not build on files that may yet be reverted
@@ -135,9 +134,7 @@ class Replay:
 
     def _close(self, path: str) -> None:
         self._open.pop(self._numbers.pop(path, 0), None)
-        self._new_work.discard(path)
-        self._timers.discard(path)
-        self._reusable.remove(path)
+        self._pacer.forget(path)
         self._unchecked.pop(path, None)
 
     def _relocated(self, outcome: Outcome) -> Outcome:
@@ -146,22 +143,10 @@ class Replay:
             return Value(bytes(self._onward.of_value(msgspec.Raw(outcome.json))))
         return outcome
 
-    def _next_reuse(self, runner: CallRunner) -> tuple[str | None, float | None]:
-        """Return the call to reuse next, if there is one, and in how many seconds."""
-        if not self._reusable:
-            return None, None
-        is_race, now = self._is_racing or self._timers, runner.clock() if runner.clock else 0
-        if not (is_race and self._new_work):
-            # No log has the order of outcomes from different runs.
-            return self._reusable.first_due(now) if is_race and len(self._sources) > 1 else self._reusable.first(), 0
-        if runner.clock:
-            return self._reusable.first_in_race(now)
-        return (None, None) if self._reusable.first() in self._timers else (self._reusable.first(), 0)
-
     async def _reuse(self, path: str, runner: CallRunner) -> None:
         assert self._lineage
         if await self._check_files(path, runner):
-            self._reusable.take(path, runner.clock() if runner.clock else 0)
+            self._pacer.take(path, _now(runner) or 0)
             if path in self._state.unsettled:
                 await log_reuse(path, runner.earlier, self._log, self._lineage)
 
@@ -170,7 +155,7 @@ class Replay:
         if waiting := self._unchecked.pop(path, None):
             await runner.keep_files(waiting[1])
             if waiting[1].request.cause:
-                self._reusable.remove(path)
+                self._pacer.forget(path)
                 self._queue(*waiting, runner)
                 return False
         return True
@@ -196,7 +181,7 @@ class Replay:
                 case Call():
                     self._open_call(command, runner, woken_by)
                 case program.Racing(is_racing):
-                    self._is_racing = is_racing
+                    self._pacer.is_racing = is_racing
                 case program.Cancel(number):
                     self._close((operation := self._open[number]).path)
                     if operation.path in self._state.unsettled:
@@ -235,16 +220,12 @@ class Replay:
         lineage, path, cause = self._lineage, operation.path, operation.request.cause
         source = lineage.source_of(path) if lineage and cause is None and path in self._state.unsettled else None
         if lineage and source:
-            order = lineage.matcher.ranks[source.run_id], *source.order
-            self._reusable.add(path, order, source.seconds, runner.clock() if runner.clock else 0)
+            self._pacer.queue(path, source, lineage.matcher.ranks[source.run_id], _now(runner) or 0)
             self._unchecked[path] = call, operation
-            self._sources.add((source.run_id, source.origin.run_id))
         else:
             self._unstarted.append((call, operation))
-        if lineage and operation.policy.background:
-            self._timers.add(path)
-        if cause and not (operation.policy.background and cause == "unfinished"):
-            self._new_work.add(path)
+        if lineage:
+            self._pacer.note_open(operation)
 
     def _match(self, call: Call) -> Identity:
         """Return the call's identity, which must be the next one in the log, if that goes so far."""
@@ -266,8 +247,10 @@ class TolerantReplay(Replay):
     Each call is looked up by its identity. One that the log has is answered from there, and any other runs anew.
     """
 
-    def __init__(self, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation) -> None:
-        super().__init__(state, log, lineage, parent)
+    def __init__(
+        self, state: RunState, log: EventLog, lineage: Lineage | None, parent: Operation, pacer: Pacer
+    ) -> None:
+        super().__init__(state, log, lineage, parent, pacer)
         earlier = lineage.to_continue(parent.request) if lineage else None
         is_same = earlier and earlier.path == parent.path
         paid_for = [each for each in earlier.operation.children if each.value] if earlier and is_same else []
@@ -311,12 +294,16 @@ class TolerantReplay(Replay):
 
     async def _yield(self, runner: CallRunner) -> None:
         # Start the calls early, unless something later in the activation may show that they are not needed.
-        if not self._reusable and all(each.state != "cancelled" for _, each in self._unstarted):
+        if not self._pacer.has_queue and all(each.state != "cancelled" for _, each in self._unstarted):
             await runner.carry_out(self._take_work(), lambda: True)
         await checkpoint()
 
     def _check_complete(self) -> None:
         pass
+
+
+def _now(runner: CallRunner) -> float | None:
+    return runner.clock() if runner.clock else None
 
 
 def _was_stopped(operation: Operation) -> bool:

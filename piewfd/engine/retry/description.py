@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from piewf_protocol.events import Cause
 from piewf_protocol.results import Plan, Planned
+from piewfd.engine.lineage import notes
 from piewfd.engine.lineage.dependencies import followers_of
-from piewfd.engine.lineage.file_sync import notes_on_left_over
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.lineage.matching import REPLAYED
 from piewfd.engine.lineage.records import Execution, Record
@@ -20,7 +20,7 @@ _REASONS: dict[Cause, str] = {
     "forced": "it is named by --rerun",
     "stale": "what it depends on has changed",
     "outdated": "its result or its files may be out of date",
-    "rolled_back": "it wrote a file that is rolled back",
+    "rolled_back": "it wrote a file that is rolled back or overwritten",
     "failed": "it failed",
     "unfinished": "it did not finish",
     "reopened": "an operation inside it runs anew",
@@ -44,7 +44,7 @@ def describe(planner: RetryPlanner) -> Plan:
     for record in unasked.values():
         replaceable.setdefault(_place(record.operation), deque()).append(record)
 
-    rerun, reused = [], []
+    rerun, reused, is_edited = [], [], not any(lineage.matcher.revision in each.revisions for each in lineage.earlier())
     for record in (each for each in asked if each.operation.state != "cancelled" and each.path not in abandoned):
         operation, last = record.operation, lasts[record.path]
         if (cause := operation.request.cause) is None:
@@ -54,7 +54,7 @@ def describe(planner: RetryPlanner) -> Plan:
                 reused.append(_planned(operation, "it is unchanged", record.source))
             continue
         reason = _REASONS[cause] + (", and goes on from its last finished turn" if record.keeps_source else "")
-        if cause == "new" and (candidates := replaceable.get(_place(operation))):
+        if cause == "new" and is_edited and (candidates := replaceable.get(_place(operation))):
             last = unasked.pop(candidates.popleft().path)
             reason = f"it has changed, and replaces {last.path}"
         rerun.append(_planned(operation, reason, last))
@@ -101,6 +101,7 @@ def _notes(planner: RetryPlanner) -> Iterator[str]:
             yield f"The script fails with nothing run anew: {failure}"
         case None:
             yield "Each branch of the plan stops at an operation that runs anew: what follows depends on its result."
+    yield from notes.on_reuse_without_edit(planner.lineage.records)
     requests = (each.request for each in planner.state.unsettled.values())
     replayed = {each.title for each in requests if each.kind == "function" and each.cause in REPLAYED}
     for name in sorted(replayed):
@@ -111,14 +112,16 @@ def _notes(planner: RetryPlanner) -> Iterator[str]:
 
 
 def _notes_on_files(planner: RetryPlanner, kept: set[Execution]) -> Iterator[str]:
+    lineage = planner.lineage
     if not isinstance(planner.result, Threw):  # a retry that does no work and fails destroys nothing
         for name in planner.state.worktrees:
             if name in planner.state.rollbacks:
                 yield f"The worktree {name!r} first goes back to where this run left it, since another has moved it."
-            if files := sorted({each.file for each in planner.lineage.files.to_revert(name, kept)}):
+            if files := sorted({each.file for each in lineage.files.to_revert(name, kept)}):
                 yield (
-                    f"The worktree {name!r} is rolled back in {name_list(files)}, except for work that is reused "
-                    "later. What it holds now, your own edits included, is kept under a backup ref."
+                    f"In the worktree {name!r}, the changes to {name_list(files)} are rolled back, except for work "
+                    "that is reused later. What it holds now, your own edits included, is backed up."
                 )
-        yield from notes_on_left_over(planner.lineage.files, planner.state.worktrees, kept)
+        expected = {it.execution for it in lineage.earlier() if lineage.matcher.revision in it.execution.expected_in}
+        yield from notes.on_left_over(lineage.files, planner.state.worktrees, kept | expected)
     yield "The launch folder is never reset: what earlier operations did there stays."

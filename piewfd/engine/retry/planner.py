@@ -68,7 +68,7 @@ class RetryPlanner:
 
     async def keep_files(self, operation: Operation) -> None:
         """Refuse what a live run is sure to. Whether a reverted file can be restored shows only then."""
-        if not self.lineage.matcher.is_rerun_of_log and (cause := self.lineage.objection_to(operation.path)):
+        if not self.lineage.matcher.replays_failures and (cause := self.lineage.objection_to(operation.path)):
             self.append(events.ReuseRefused(path=operation.path, cause=cause))
 
     async def carry_out(self, work: Work, can_go_on: Callable[[], bool], seconds: float | None = None) -> bool:
@@ -86,13 +86,13 @@ class RetryPlanner:
 
 
 async def plan_in_memory(
-    spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated, *, is_rerun_of_log: bool = False
+    spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated, *, replays_failures: bool = False
 ) -> RetryPlanner:
-    """Play the retry. With `is_rerun_of_log`, what failed does so again, to show what lies beyond a caught failure."""
+    """Play the retry. With `replays_failures`, what failed does so again, to show what lies beyond a caught failure."""
 
     async def play() -> RetryPlanner:
         lineage = await earlier_runs.lineage([created])
-        lineage.matcher.is_rerun_of_log = is_rerun_of_log
+        lineage.matcher.replays_failures = replays_failures
         await lineage.files.load(earlier_runs.value_from)
         planner = RetryPlanner(created, lineage, earlier_runs, spec.handlers())
         async with spec.open(created) as program:
@@ -160,7 +160,7 @@ async def _after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: Run
     has_failures = any(isinstance(event, events.OperationFailed) for event in history)
     if before.forced or before.revised or not has_failures:  # neutrality matters only in what follows a failure
         return edited
-    planner = await plan_in_memory(spec, earlier_runs, replace(created, ancestry=edited), is_rerun_of_log=True)
+    planner = await plan_in_memory(spec, earlier_runs, replace(created, ancestry=edited), replays_failures=True)
     return replace(edited, is_neutral=planner.lineage.has_reached_all_of(before.revision))
 
 
@@ -177,8 +177,8 @@ async def _is_moved(worktree: Worktree, git: Git, archive: Archive) -> bool:
 async def _revised(lineage: Lineage, earlier_runs: EarlierRuns) -> list[str]:
     """List the calls of `workflow()` whose file has changed. If a file is gone, its logged text stands for it."""
     has_changed: dict[tuple[str, bytes], bool] = {}
-    revised = []
-    for path, record in lineage.preferred().items():
+    revised = set()
+    for record in lineage.earlier():
         if record.script and record.execution not in lineage.matcher.barred:
             run_id, script = record.script
             if (key := (script.file, await earlier_runs.value_from(run_id, script.source))) not in has_changed:
@@ -186,8 +186,8 @@ async def _revised(lineage: Lineage, earlier_runs: EarlierRuns) -> list[str]:
                 with suppress(WorkflowError):
                     has_changed[key] = msgspec.json.encode((await read_source(None, script.file, "/")).text) != key[1]
             if has_changed[key]:
-                revised.append(path)
-    return revised
+                revised.add(record.path)
+    return sorted(revised)
 
 
 def _named(wanted: list[str], earlier: dict[str, Record], run_id: str) -> list[str]:

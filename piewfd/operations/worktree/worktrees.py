@@ -10,7 +10,7 @@ from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Rollback, RollbackPlanned, Worktree
+from piewf_protocol.events import Rollback, RollbackPlanned, Worktree, WorktreeRestarted, WorktreeStart
 from piewf_protocol.graph import ShellCommand
 from piewfd.model.operation import Operation
 from piewfd.operations.context import OperationContext
@@ -31,6 +31,7 @@ from piewfd.operations.worktree.writers import Writers
 from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
 from piewfd.system.processes import sweep
+from piewfd.workspaces.exclusions import irreplaceable_files
 from piewfd.workspaces.publishing import refresh_refs
 from piewfd.workspaces.workspace import Workspace
 
@@ -77,6 +78,7 @@ class Worktrees:
         is_new = await self._create(name, options)
         worktree = self._state.worktrees[name]
         if options.base not in (None, worktree.started_from, worktree.base):
+            await self.launch_folder.start_of_worktree(options.base)  # it may not exist at all
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The worktree {name!r} exists already, and did not start from {options.base!r}. Give it another name.",
@@ -297,6 +299,30 @@ class Worktrees:
 
     async def restore_files(self, worktree: str, restoration: Restoration) -> bool:
         return await self._move(worktree, lambda mover: mover.plan_restoration(restoration))
+
+    async def start_of(self, worktree: str, revision: str | None) -> WorktreeStart | None:
+        try:
+            origin, base = await self.launch_folder.start_of_worktree(revision)
+        except WorkflowError:  # opening the worktree reports it
+            return None
+        now = self._state.worktrees[worktree]
+        if len(set(await origin.git.trees(base.commit, now.base))) == 1:
+            return WorktreeStart(now.base, now.snapshot, revision)
+        return WorktreeStart(base.commit, base.commit != base.head, revision)
+
+    async def start_from(self, worktree: str, start: WorktreeStart) -> None:
+        async def plan(mover: Mover) -> Rollback | None:
+            return (
+                Rollback(worktree, start.base, []) if await mover.workspace.origin.git.has_commit(start.base) else None
+            )
+
+        if start.base == self._state.worktrees[worktree].base or await self._move(worktree, plan):
+            self._run.journal.append(WorktreeRestarted(name=worktree, start=start))
+
+    async def has_ignored_output(self, worktree: str) -> bool:
+        async with self._checkouts.locked(worktree) as workspace:
+            repository = workspace.repository
+            return bool(await irreplaceable_files(repository.runner, repository.root, workspace.origin.root))
 
     async def finish_rollbacks(self) -> None:
         for name, rollback in list(self._state.rollbacks.items()):

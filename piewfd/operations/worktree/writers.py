@@ -49,6 +49,8 @@ class Writers:
         self._state = state
         self.authorship: defaultdict[str, Authorship] = defaultdict(Authorship)
         self._turns: dict[str, _Turn] = {}
+        self._slow: defaultdict[str, set[str]] = defaultdict(set)
+        """The agents whose tool calls have outlasted their turn."""
         self._queues = Locks()
         for operation in state.unsettled.values():
             if operation.worktree and operation.may_have_edits:  # what an earlier daemon knew of those is gone
@@ -75,6 +77,7 @@ class Writers:
             case _ if isinstance(event, _Ends):
                 if not isinstance(event, events.AgentWaiting):  # other calls of the same reply may go on
                     authorship.end(event.path)
+                self._slow[name].discard(event.path)
                 if (turn := self._turns.get(name)) and turn.operation is operation:
                     self._turns.pop(name).ended.set()
 
@@ -85,13 +88,16 @@ class Writers:
     async def turn(self, operation: Operation, name: str) -> AsyncIterator[None]:
         """Wait briefly for the last writer, run the block, and begin the operation's turn.
 
-        Commands do not wait for each other, since no money is at stake there.
+        Commands do not wait for each other, since no money is at stake there. Nobody waits while an agent's slow call
+        is running, since that is among the possible authors anyway.
         """
         latest = anyio.current_time() + _LONGEST_WAIT_SECONDS
         async with self._queues.on(name):
             last = self._turns.get(name)
             if last and last.operation is not operation and (operation.is_agent or last.operation.is_agent):
-                with anyio.CancelScope(deadline=min(last.deadline, latest)):
+                with anyio.CancelScope(deadline=0 if self._slow[name] else min(last.deadline, latest)):
                     await last.ended.wait()
+                if last.operation.agent.tools_running and not last.ended.is_set():
+                    self._slow[name].add(last.operation.path)
             yield
             self._turns[name] = _Turn(operation, anyio.current_time() + _TURN_SECONDS, anyio.Event())

@@ -61,6 +61,8 @@ def worktree_histories(history: Iterable[Event]) -> dict[str, WorktreeHistory]:
                 histories[event.name].advance(event.commit, run_id, event.changes)
             case events.RollbackPlanned(rollback=rollback):
                 histories[rollback.worktree].advance(rollback.commit, run_id, rollback.changes)
+            case events.WorktreeRestarted():
+                histories[event.name].start = event.start.base
             case events.WorktreeRolledBack():
                 histories[event.name].advance(event.commit, run_id, None)
     return histories

@@ -82,6 +82,7 @@ Event = (
     | WorktreeCreated
     | WorktreeProvided
     | WorktreeSetUp
+    | WorktreeRestarted
     | RollbackPlanned
     | WorktreeRolledBack
     | WorktreeCommitted

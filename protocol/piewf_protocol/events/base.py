@@ -36,7 +36,7 @@ Cause = Literal[
     "new",
     "forced",
     "stale",
-    "after_removed",
+    "after_removed",  # only in the logs of earlier releases
     "rolled_back",
     "failed",
     "unfinished",
@@ -162,6 +162,14 @@ class Worktree(Message, frozen=True):
     """What a power cut brings it back to, if not simply to `tip`."""
     pending: bool = False
     """Whether `branch` is behind `tip`, because a person has checked it out or committed to it."""
+
+
+class WorktreeStart(Message, frozen=True):
+    """Where a worktree starts, as in `Worktree`."""
+
+    base: str
+    snapshot: bool
+    started_from: str | None
 
 
 class Sandbox(Message, frozen=True):

@@ -1,6 +1,15 @@
 """The events of worktrees and artifacts."""
 
-from piewf_protocol.events.base import BaseCommit, BaseEvent, Payload, Rollback, SavedFiles, Share, Worktree
+from piewf_protocol.events.base import (
+    BaseCommit,
+    BaseEvent,
+    Payload,
+    Rollback,
+    SavedFiles,
+    Share,
+    Worktree,
+    WorktreeStart,
+)
 from piewf_protocol.scope import Scope
 
 
@@ -25,6 +34,13 @@ class WorktreeProvided(BaseEvent, frozen=True, kw_only=True, tag="worktree.provi
 
 class WorktreeSetUp(BaseEvent, frozen=True, kw_only=True, tag="worktree.set_up"):
     name: str
+
+
+class WorktreeRestarted(BaseEvent, frozen=True, kw_only=True, tag="worktree.restarted"):
+    """A retry has moved the worktree to another base, because what it starts from has changed."""
+
+    name: str
+    start: WorktreeStart
 
 
 class RollbackPlanned(BaseEvent, frozen=True, kw_only=True, tag="worktree.rollback_planned"):
