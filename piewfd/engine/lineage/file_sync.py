@@ -41,7 +41,8 @@ class FileMover(Protocol):
     async def start_from(self, worktree: str, start: WorktreeStart) -> None:
         """Back the worktree up, and move it to that base."""
 
-    async def has_ignored_output(self, worktree: str) -> bool: ...
+    async def has_ignored_output(self, worktree: str) -> bool:
+        """Tell whether it has ignored files besides its dependencies and caches."""
 
 
 class FileSync:
@@ -67,6 +68,36 @@ class FileSync:
                 await self._load()
                 await self._check(record)
 
+    async def prepare_for(self, work: list[Operation]) -> None:
+        """Give operations that are about to start the files that they would have in a fresh run."""
+        for operation in work:
+            await self.keep(operation)
+        if any(map(_sees_files, work)):
+            await self.revert_unkept()
+        for operation in work:
+            name, record = operation.worktree or "", self._lineage.records[operation.path]
+            is_reopened = operation.request.kind == "worktree" and name in self._state.worktrees
+            if is_reopened and self._lineage.is_opener(record, name):
+                await self._follow_base(operation, name)
+
+    async def revert_unkept(self) -> None:
+        """Revert all earlier work that the run has not kept so far."""
+        async with self._lock:
+            await self._load()
+            await self._revert()
+
+    async def warnings(self) -> list[str]:
+        """Say where the run may differ from a fresh one."""
+        lineage, state = self._lineage, self._state
+        async with self._lock:
+            await self._files.load(self._read)
+        reused = (lineage.records[each.path].execution for each in state.settled if each.is_agent and each.reused_from)
+        missing = {*self._files.to_restore(set(reused)), *(each for each in self._reverted_fixes if not each.applied)}
+        left_over = notes.on_left_over(self._files, state.worktrees, lineage.kept) if self._has_reverted else []
+        return [*notes.on_reuse_without_edit(lineage.records), *left_over, *notes.on_missing(missing, state.worktrees)]
+
+    # Checking a call that is to be reused
+
     def _is_unchecked(self, record: Record) -> bool:
         return record.keeps_source and not record.operation.starts and record.path not in self._checked
 
@@ -77,11 +108,11 @@ class FileSync:
         for member in record.family():
             if member.start and (name := member.operation.worktree) and self._lineage.is_opener(record, name):
                 await self._start_from(name, member.start)
-        if cause := await self._has_lost_output(record) or await self._keep_changes(record):
+        if cause := await self._check_output(record) or await self._check_changes(record):
             self._spared = None
             self._log(ReuseRefused(path=record.path, cause=cause))
 
-    async def _has_lost_output(self, record: Record) -> Cause | None:
+    async def _check_output(self, record: Record) -> Cause | None:
         """Repeat a command if discarded work may have replaced what it wrote to ignored files, as a build does."""
         commands = (each.operation for each in record.executions() if each.is_overwritten)
         for name in self._state.worktrees.keys() & {each.worktree or "" for each in commands if not each.is_agent}:
@@ -91,7 +122,8 @@ class FileSync:
                 return "outdated"
         return None
 
-    async def _keep_changes(self, record: Record) -> Cause | None:
+    async def _check_changes(self, record: Record) -> Cause | None:
+        """Put back what a record's changes lack, or return why they cannot stay."""
         executions, cause = record.executions(), self._lineage.objection_to(record.path)
         # With no edit an agent is reused whatever came before it, so its edits are merged with that.
         is_unedited = record.source is not None and self._lineage.matcher.revision in record.source.revisions
@@ -114,29 +146,15 @@ class FileSync:
         nearby = self._files.around(changes) if claims else []
         return [claims[author] for each in nearby for author in each.suspects if author in claims]
 
-    async def prepare_for(self, work: list[Operation]) -> None:
-        """Give operations that are about to start the files that they would have in a fresh run."""
-        for operation in work:
-            await self.keep(operation)
-        if any(map(_sees_files, work)):
-            await self.revert_unkept()
-        for operation in work:
-            name, record = operation.worktree or "", self._lineage.records[operation.path]
-            is_reopened = operation.request.kind == "worktree" and name in self._state.worktrees
-            if is_reopened and self._lineage.is_opener(record, name):
-                await self._follow_base(operation, name)
+    # Bases
 
     async def _follow_base(self, opening: Operation, name: str) -> None:
-        """Move a worktree whose opening runs anew, if the run itself has changed what that starts from."""
-        state, request = self._state, opening.request
-        wanted = msgspec.json.decode(await self._read(state.run_id, request.request))["options"].get("base")
-        is_other = wanted != state.worktrees[name].started_from and isinstance(wanted, str | None)
-        is_own_branch = any(each.branch == wanted for each in state.worktrees.values())
-        # A command that is only repeated is no reason to bring in all that a person has done in the launch folder.
-        is_after_edit = wanted is None and request.cause != "outdated"
-        if is_other or is_own_branch or (is_after_edit and any(map(_edits_launch_folder, state.operations.values()))):
+        """Move a worktree whose opening runs anew to where it would start now, if the run has changed that."""
+        written = await self._read(self._state.run_id, opening.request.request)
+        base = msgspec.json.decode(written)["options"].get("base")
+        if isinstance(base, str | None) and _may_start_elsewhere(self._state, opening, base):
             await self.revert_unkept()
-            if start := await self._mover.start_of(name, wanted):
+            if start := await self._mover.start_of(name, base):
                 async with self._lock:
                     await self._start_from(name, start)
 
@@ -148,27 +166,14 @@ class FileSync:
             self._reverted_fixes += (edits := self._files.missing_edits(name))
             await self._restore(edits, set(), may_merge=True)
 
-    async def revert_unkept(self) -> None:
-        """Revert all earlier work that the run has not kept so far."""
-        async with self._lock:
-            await self._load()
-            await self._revert()
-
-    async def warnings(self) -> list[str]:
-        """Say where the files are not what the run's outcomes alone would make them."""
-        lineage, state = self._lineage, self._state
-        async with self._lock:
-            await self._files.load(self._read)
-        reused = (lineage.records[each.path].execution for each in state.settled if each.is_agent and each.reused_from)
-        missing = {*self._files.to_restore(set(reused)), *(each for each in self._reverted_fixes if not each.applied)}
-        left_over = notes.on_left_over(self._files, state.worktrees, lineage.kept) if self._has_reverted else []
-        return [*notes.on_reuse_without_edit(lineage.records), *left_over, *notes.on_missing(missing, state.worktrees)]
+    # Moves
 
     async def _load(self) -> None:
         await self._mover.finish_rollbacks()
         await self._files.load(self._read)
 
     async def _revert(self, also: Kept = frozenset()) -> None:
+        """Revert the changes of the executions that are not kept, and of those in `also`."""
         spared = {each for source in self._lineage.awaiting_replay() for each in source.executions()}
         if self._spared is not None and self._spared <= spared and not also:
             return
@@ -201,8 +206,15 @@ class FileSync:
         return None
 
 
-def _edits_launch_folder(operation: Operation) -> bool:
-    return operation.works_in_launch_folder and operation.may_have_edits and operation.policy.reuse != "never"
+def _may_start_elsewhere(state: RunState, opening: Operation, base: str | None) -> bool:
+    """Tell whether the script or the run's work, rather than a person, may have changed where a worktree starts."""
+    if base != state.worktrees[opening.worktree or ""].started_from:
+        return True
+    if base is not None:
+        return any(each.branch == base for each in state.worktrees.values())
+    # A command that is only repeated is no reason to bring in all that a person has done in the launch folder.
+    ran = (each for each in state.operations.values() if each.may_have_edits and each.policy.reuse != "never")
+    return opening.request.cause != "outdated" and any(each.works_in_launch_folder for each in ran)
 
 
 def _sees_files(operation: Operation) -> bool:

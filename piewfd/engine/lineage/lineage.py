@@ -119,11 +119,6 @@ class Lineage:
     def earlier(self) -> Iterable[Record]:
         return self._earlier.by_id.values()
 
-    def preferred(self) -> dict[str, Record]:
-        """Return the record that a call would try first, for each path."""
-        ranks = self.matcher.ranks
-        return {path: min(found, key=lambda each: ranks[each.run_id]) for path, found in self._earlier.by_path.items()}
-
     def of_named_run(self) -> list[Record]:
         """List the work that the retried run has done or reused, or would have reused if it had got so far."""
         records: dict[str, Record] = {}
@@ -134,21 +129,6 @@ class Lineage:
             if run.state.state == "completed":
                 break
         return [each for each in records.values() if not (each.is_cut or each.operation.is_internal)]
-
-    def has_reached_all_of(self, revision: int) -> bool:
-        """Tell whether the present run has asked again for all the agents and answers of that revision."""
-        reached = {each for record in self.records.values() if record.source for each in record.source.executions()}
-        standing = (each for each in self.earlier() if not (each.is_cut or each.is_replaced))
-        paid = (each for each in standing if each.operation.is_agent or each.operation.is_passive)
-        return all(each.execution in reached for each in paid if revision in each.revisions)
-
-    def awaited_in_vain(self) -> list[events.OperationId]:
-        """List the agents whose changes were left beneath a kept one's, in case the run would ask for them too."""
-        kept = self.kept.union(*(each.executions() for each in self.awaiting_replay()))
-        left = (change for name in self._current.state.worktrees for change in self.files.left_over(name, kept))
-        agents = {each for change in left for each in change.suspects - kept if each.operation.is_agent}
-        due = {each for each in agents if self.matcher.revision in each.expected_in}
-        return list({each.execution: each.id for each in self.earlier() if each.execution in due}.values())
 
     def _named_runs(self, created: events.RunCreated) -> Iterator[_RunFold]:
         while created.ancestry and (run := self._runs.get(created.parent_run_id or "")):
@@ -205,13 +185,8 @@ class Lineage:
         if cut := ancestry.fork if ancestry else None:
             self._cut_for_fork(self._runs.get(cut.run_id))
         revision = ancestry.revision if ancestry else 0
-        if ancestry and ancestry.is_neutral and named:
-            for record in self.earlier():
-                for revisions in (record.revisions, record.execution.expected_in):
-                    if named[0].matcher.revision in revisions:
-                        revisions.add(revision)
-        for record in filter(None, map(self._earlier.by_id.get, ancestry.unreached if ancestry else ())):
-            record.execution.expected_in.discard(revision)
+        if ancestry:
+            self._note_plan(ancestry, named[0].matcher.revision if named else revision)
         others = sorted(self._runs.values(), key=lambda run: (revision not in run.revisions, -run.matcher.run))
         ranks = {run_id: rank for rank, run_id in enumerate(dict.fromkeys(it.state.run_id for it in [*named, *others]))}
         matcher = Matcher(self._earlier, self._graph, len(self._runs) + 1, revision, cut is not None, ranks, barred)
@@ -219,6 +194,15 @@ class Lineage:
         self._current = self._runs[created.run_id] = _RunFold(RunState.of(created), matcher, programs, {revision})
         for worktree in created.borrowed:
             self.files.add(LoggedMove(created.run_id, events.Rollback(worktree.name, worktree.tip, []), self.kept))
+
+    def _note_plan(self, ancestry: events.Ancestry, retried_revision: int) -> None:
+        """Take in what a retry's plan has found out."""
+        for record in self.earlier() if ancestry.is_neutral else ():
+            for revisions in (record.revisions, record.execution.expected_in):
+                if retried_revision in revisions:
+                    revisions.add(ancestry.revision)
+        for record in filter(None, map(self._earlier.by_id.get, ancestry.unreached)):
+            record.execution.expected_in.discard(ancestry.revision)
 
     def _executions_at(self, paths: list[str], cause: Cause) -> dict[Execution, Cause]:
         return {record.execution: cause for path in paths for record in self._earlier.by_path.get(path, [])}

@@ -10,7 +10,16 @@ from msgspec.structs import replace
 
 from piewf_protocol import events
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Ancestry, Event, Payload, Rollback, RunCreated, Worktree, WorktreeLocation
+from piewf_protocol.events import (
+    Ancestry,
+    Event,
+    OperationId,
+    Payload,
+    Rollback,
+    RunCreated,
+    Worktree,
+    WorktreeLocation,
+)
 from piewf_protocol.scope import lies_within
 from piewfd.engine.archive.archive import Archive
 from piewfd.engine.archive.record import StoredRun
@@ -132,7 +141,7 @@ async def inherit(draft: RetryDraft, source: StoredRun, supervisor: Supervisor) 
     has_scripts = any(isinstance(event, events.FunctionStarted) and event.script for event in earlier_runs.history)
     if draft.rerun or (has_scripts and not ancestry.fork):
         lineage = await earlier_runs.lineage([first_event(ancestry)])
-        forced = _named(draft.rerun, lineage.preferred(), source.state.short_id)
+        forced = _named(draft.rerun, list(lineage.earlier()), source.state.short_id)
         ancestry = replace(ancestry, forced=forced, revised=await _revised(lineage, earlier_runs))
     is_edited = bool(ancestry.forced or ancestry.revised) or draft.spec != await supervisor.languages.spec_of(source)
     return await plan_retry(draft.spec, earlier_runs, first_event(ancestry), is_edited=is_edited)
@@ -146,9 +155,18 @@ async def plan_retry(
     assert ancestry
     while True:
         planner = await plan_in_memory(spec, earlier_runs, replace(first, ancestry=ancestry))
-        if not (unreached := planner.lineage.awaited_in_vain()):
+        if not (unreached := _expected_in_vain(planner.lineage)):
             return planner
         ancestry = replace(ancestry, unreached=[*ancestry.unreached, *unreached])
+
+
+def _expected_in_vain(lineage: Lineage) -> list[OperationId]:
+    """List the agents whose changes a plan has left beneath a kept one's, in the hope of reaching them too."""
+    kept = lineage.kept.union(*(each.executions() for each in lineage.awaiting_replay()))
+    left = (change for name in lineage.state.worktrees for change in lineage.files.left_over(name, kept))
+    agents = {each for change in left for each in change.suspects - kept if each.operation.is_agent}
+    expected = {each for each in agents if lineage.matcher.revision in each.expected_in}
+    return list({each.execution: each.id for each in lineage.earlier() if each.execution in expected}.values())
 
 
 async def _after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: RunCreated) -> Ancestry:
@@ -161,7 +179,15 @@ async def _after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: Run
     if before.forced or before.revised or not has_failures:  # neutrality matters only in what follows a failure
         return edited
     planner = await plan_in_memory(spec, earlier_runs, replace(created, ancestry=edited), replays_failures=True)
-    return replace(edited, is_neutral=planner.lineage.has_reached_all_of(before.revision))
+    return replace(edited, is_neutral=_has_reached_all(planner.lineage, before.revision))
+
+
+def _has_reached_all(lineage: Lineage, revision: int) -> bool:
+    """Tell whether a plan has asked again for all the agents and answers of that revision."""
+    reached = {each for record in lineage.records.values() if record.source for each in record.source.executions()}
+    standing = (each for each in lineage.earlier() if not (each.is_cut or each.is_replaced))
+    paid = (each for each in standing if each.operation.is_agent or each.operation.is_passive)
+    return all(each.execution in reached for each in paid if revision in each.revisions)
 
 
 async def _is_moved(worktree: Worktree, git: Git, archive: Archive) -> bool:
@@ -190,17 +216,17 @@ async def _revised(lineage: Lineage, earlier_runs: EarlierRuns) -> list[str]:
     return sorted(revised)
 
 
-def _named(wanted: list[str], earlier: dict[str, Record], run_id: str) -> list[str]:
+def _named(wanted: list[str], records: list[Record], run_id: str) -> list[str]:
     """Return the paths of the operations that `--rerun` names, with their descendants'."""
-    named: set[str] = set()
+    earlier, named = {each.path for each in records}, set[str]()
     for text in wanted:
         within = text.rstrip("/") + "/"
-        found = {text} & earlier.keys() or {
-            path for path, cached in earlier.items() if path.startswith(within) or text in cached.operation.names
+        found = {text} & earlier or {
+            each.path for each in records if each.path.startswith(within) or text in each.operation.names
         }
         if not found:
             scopes = {path[:at] for path in earlier for at, character in enumerate(path) if character == "/"}
-            names = {name for cached in earlier.values() for name in cached.operation.names}
+            names = {name for each in records for name in each.operation.names}
             near = get_close_matches(text[:200], {*earlier, *scopes, *names}, n=1)
             hint = "".join(f"Did you mean {each}? " for each in near)
             hint += f"For their paths: piewfctl retry {run_id} --plan"
