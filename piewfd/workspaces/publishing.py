@@ -92,7 +92,7 @@ class Publisher:
         for each in dropped:
             if await self.origin.git.has_commit(each):
                 kept = await self.origin.save_on_branch(f"{self.branch}.{each[:7]}", each)
-                self.warn(f"{self.branch} is rewritten without a commit that was added by hand. It is kept on {kept}.")
+                self.warn(f"{self.branch} is rewritten. A commit that was added by hand is kept as it was on {kept}.")
         if dropped:
             await anyio.to_thread.run_sync(file.write, [each for each in added if each not in dropped])
 

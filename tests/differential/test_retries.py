@@ -6,7 +6,7 @@ import pytest
 
 from tests.differential.cases import check_on_engine, check_on_paper
 
-ONCE_WRONG = [63, 81, 204, 533, 839, 955, 1045, 1560, 2013, 2228]
+ONCE_WRONG = [63, 81, 204, 533, 839, 955, 1045, 1560, 2013, 2228, 4988, 8046, 8803, 8970]
 
 
 def test_on_paper():

@@ -272,8 +272,12 @@ def test_a_persons_commit_stays_on_the_branch_if_a_retry_rolls_back_only_other_f
 
     retry, _ = world.retried(run, script=in_worktree("echo 2 > two"))
 
-    assert (files_on(world, branch_of(run)), world.status(retry).warnings) == (["README.md", "fix", "two"], [])
-    assert world.git("merge-base", commit, branch_of(run)) == commit
+    [warning] = world.status(retry).warnings
+    assert files_on(world, branch_of(run)) == ["README.md", "fix", "two"]
+    assert world.git("log", "-1", "--format=%an %s", f"{branch_of(run)}~") == world.git(
+        "log", "-1", "--format=%an %s", commit
+    )
+    assert world.git("rev-parse", warning.split()[-1].rstrip(".")) == commit
 
 
 def test_a_persons_rebase_of_the_branch_is_followed(world):

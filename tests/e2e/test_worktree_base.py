@@ -118,10 +118,14 @@ def test_a_base_that_is_no_commit_is_named(world, base):
 
 
 def test_a_base_is_never_ignored(world):
+    twice = "await withWorktree('w', () => 0, {base: 'main'}); " + in_worktree("true", base="other")
     run = world.ended(in_worktree("true", base="main"))
 
+    assert "Give it another name" in world.failure(twice).message
+    moved = world.retry(run, script=in_worktree("git rev-parse HEAD", base="other"))
+    assert world.result(moved).strip() == world.git("rev-parse", "other")
     assert (
-        "Give it another name" in world.wait(world.retry(run, script=in_worktree("true", base="other"))).error.message
+        "no branch, tag or commit" in world.wait(world.retry(run, script=in_worktree("true", base="x"))).error.message
     )
     assert "has no option" in world.failure(in_worktree("true", bsae="other")).message
     assert "`base`" in world.failure(in_worktree("true", base=7)).message

@@ -82,6 +82,8 @@ class Change:
     position: int = 0
     """Orders the changes by that time."""
     below: "Change | None" = None
+    made_on: "Change | None" = None
+    """What was below it when it was made."""
     context: Kept = frozenset()
     """What the run that applied it kept. It cannot rest on other work: that was only left in its file."""
     fixes: list["Change"] = field(default_factory=list)
@@ -157,6 +159,7 @@ class FileHistory:
         for file, authors in files.items():
             change = self._changes[name, entry.event.commit, file] = Change(name, file, authors, step)
             self._push(change, step, entry.kept)
+            change.made_on = change.below
             for execution in change.suspects:
                 self._of_execution[execution].append(change)
             if not authors:
@@ -249,11 +252,14 @@ class FileHistory:
         return _missing(self._own_edits[worktree])
 
     def around(self, changes: Iterable[Change]) -> list[Change]:
-        """List what those changes were last made on, and what their files have now. What is in place comes first."""
+        """List what those changes were made on, and what their files have now. What is in place comes first."""
         found: set[Change] = set()
         for change in changes:
-            for start in (change.below, self._tops[change.worktree].get(change.file)):
-                found.update(takewhile(lambda each: each not in found, _from_top(start)))
+            found.update(_from_top(self._tops[change.worktree].get(change.file)))
+            earlier = change.made_on
+            while earlier and not earlier.applied:
+                found.add(earlier)
+                earlier = earlier.made_on
         return sorted(found, key=lambda each: (not each.applied, each.position))
 
     def objection(self, executions: Kept, kept: Kept, revision: int) -> Cause | None:

@@ -130,11 +130,15 @@ class FileSync:
         may_merge = record.operation.is_agent and is_unedited
         if cause and may_merge:  # its own changes come off too, and go back without what was beneath them
             others = self._unchecked_around(self._files.changes_of(executions))
-            await self._revert(also=executions.union(*(each.executions() for each in others)))
+            await self._revert(also=executions | _executions_of(others))
             cause = self._lineage.objection_to(record.path)
         if cause or not (missing := self._files.to_restore(executions)):
             return cause
-        for other in self._unchecked_around(missing):
+        # Others go first, unless they are in the way and would have to come off anyway.
+        others = self._unchecked_around(missing)
+        in_the_way = {each for each in others if self._lineage.objection_to(each.path)}
+        await self._revert(also=_executions_of(in_the_way))
+        for other in (each for each in others if each not in in_the_way):
             await self._check(other)
         await self._revert()
         return await self._restore(self._files.to_restore(executions), executions, may_merge=may_merge)
@@ -144,7 +148,7 @@ class FileSync:
         waiting = filter(self._is_unchecked, map(self._lineage.records.__getitem__, self._state.unsettled))
         claims = {execution: record for record in waiting for execution in record.executions()}
         nearby = self._files.around(changes) if claims else []
-        return [claims[author] for each in nearby for author in each.suspects if author in claims]
+        return [*dict.fromkeys(claims[author] for each in nearby for author in each.suspects if author in claims)]
 
     # Bases
 
@@ -174,7 +178,7 @@ class FileSync:
 
     async def _revert(self, also: Kept = frozenset()) -> None:
         """Revert the changes of the executions that are not kept, and of those in `also`."""
-        spared = {each for source in self._lineage.awaiting_replay() for each in source.executions()}
+        spared = _executions_of(self._lineage.awaiting_replay())
         if self._spared is not None and self._spared <= spared and not also:
             return
         for name in list(self._state.worktrees):
@@ -204,6 +208,10 @@ class FileSync:
                 return "rolled_back" if sure else "outdated"
         await self._files.load(self._read)
         return None
+
+
+def _executions_of(records: Iterable[Record]) -> set[Execution]:
+    return {execution for each in records for execution in each.executions()}
 
 
 def _may_start_elsewhere(state: RunState, opening: Operation, base: str | None) -> bool:

@@ -77,9 +77,10 @@ class Matcher:
         own.sort(key=lambda each: self.ranks[each.run_id])
         for records in self._candidates(own, call):
             if matches := [Match(self.cause_for(each, call), each) for each in records]:
-                if all(each.cause for each in matches):
-                    unedited = (each for each in own if self._is_unedited(each, call))
-                    matches += (Match(None, each) for each in unedited if not self.cause_for(each, call))
+                if all(each.cause for each in matches):  # it may have completed elsewhere, with no edit since
+                    borrowed = [] if self._unedited(records, call) else self._of_other_branches(call)
+                    others = [*self._unedited(own, call), *borrowed]
+                    matches += (Match(None, each) for each in others if not self.cause_for(each, call))
                 return min(matches, key=lambda each: (each.cause is not None, each.cause in ("forced", "cut")))
         return Match("stale" if own else "new")
 
@@ -87,12 +88,14 @@ class Matcher:
         """Yield the records that could answer the call, the best kind first."""
         yield [each for each in own if self.fits(each, call)]
         key = call.keys.scope, call.after(None).loose
-        yield [
-            each for each in self._best_free(key, self.earlier.by_dependencies.get(key, [])) if self.fits(each, call)
-        ]
-        yield [each for each in own if self._is_unedited(each, call)]
+        equals = self._best_free(key, self.earlier.by_dependencies.get(key, []))
+        yield [each for each in equals if self.fits(each, call)]
+        yield self._unedited(own, call)
+        yield self._of_other_branches(call)
+
+    def _of_other_branches(self, call: PendingCall) -> list[Record]:
         pool = (each for each in self.earlier.by_pool.get(call.keys.pool, []) if self.revision in each.revisions)
-        yield [each for each in self._best_free(call.keys.pool, pool) if self._is_unedited(each, call)]
+        return self._unedited(self._best_free(call.keys.pool, pool), call)
 
     def _is_free(self, record: Record) -> bool:
         return record.execution not in self.claimed and not record.is_replaced
@@ -120,8 +123,9 @@ class Matcher:
         is_after_new = call.awaited is not None and call.awaited.exact.run == self.run
         return not is_after_new and self.graph.are_equal(record.after.exact, call.after(record).exact)
 
-    def _is_unedited(self, record: Record, call: PendingCall) -> bool:
-        return self.revision in record.revisions and record.operation.agent.starts_from == call.starts_from
+    def _unedited(self, records: list[Record], call: PendingCall) -> list[Record]:
+        unedited = (each for each in records if self.revision in each.revisions)
+        return [each for each in unedited if each.operation.agent.starts_from == call.starts_from]
 
     def cause_for(self, record: Record, call: PendingCall | None = None) -> Cause | None:
         """Return why a record's outcome cannot be reused. Without a call, its dependencies are taken to hold."""

@@ -92,7 +92,7 @@ class Replay:
                 path, seconds = self._pacer.next(_now(runner))
                 if path and not seconds:
                     await self._reuse(path, runner)
-                elif self._unstarted and self._unchecked:  # new work must not build on files that may yet be reverted
+                elif self._unchecked:  # new work must not build on files that may yet be reverted
                     await self._check_files(next(iter(self._unchecked)), runner)
                 elif not await runner.carry_out(self._take_work(), can_go_on, seconds):
                     return None
