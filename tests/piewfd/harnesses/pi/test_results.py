@@ -258,7 +258,7 @@ async def test_pi_retries_as_the_user_has_set_and_each_retry_meets_the_gate(lab)
 
 
 async def test_a_result_over_the_limit_fails_the_agent(lab):
-    outcome = await lab.ask("é" * (5 * 1024 * 1024))
+    outcome = await lab.ask("€" * 3_500_000)
 
     assert outcome.failure.code == "RPC_LIMIT_EXCEEDED"
 
