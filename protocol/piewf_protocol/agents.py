@@ -162,6 +162,8 @@ class Gate(TaggedMessage, frozen=True, tag="gate"):
     """The session is about to run tools or ask the model again, and waits for `Proceed`. A result is never gated."""
 
     before: Literal["tools", "turn"]
+    tools: list[str] = []
+    """The names of those tools, if they are known."""
 
 
 class Held(TaggedMessage, frozen=True, tag="held"):

@@ -10,7 +10,18 @@ from importlib import import_module
 
 from piewfctl.pi.runtime import installed
 
-PARTS = ["throughput", "steps", "commands", "worktrees", "footprint", "crowds", "startup", "trajectory", "cluster"]
+PARTS = [
+    "throughput",
+    "steps",
+    "commands",
+    "worktrees",
+    "retries",
+    "footprint",
+    "crowds",
+    "startup",
+    "trajectory",
+    "cluster",
+]
 
 
 def main():

@@ -243,7 +243,7 @@ class _Session:
 
     async def _run_calls(self, calls):
         if any(call["name"] != agents.RESULT_TOOL for call in calls):
-            await self._ask(agents.Gate("tools"))
+            await self._ask(agents.Gate("tools", [call["name"] for call in calls]))
             self._is_admitted = False
         for call in calls:
             if call["name"] == agents.RESULT_TOOL:

@@ -12,6 +12,7 @@ from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.transport import LOCAL
 from piewfd.harnesses.harness import AgentSession, error_of
+from piewfd.model.progress import READ_ONLY_TOOLS
 from piewfd.operations.agent.access import ModelAccess
 from piewfd.operations.agent.terminal.requests import AttachRequested
 from piewfd.operations.agent.timeout import PausableTimeout
@@ -127,7 +128,7 @@ class TurnLoop:
                 await self.access.before_turn()
         else:
             self.access.between_requests()
-        if not is_turn:
+        if not is_turn and not (gate.tools and READ_ONLY_TOOLS.issuperset(gate.tools)):
             with self.time_limit.paused():
                 await context.before_tools()
         await context.flush()  # Nothing more is spent while the log cannot be written.

@@ -285,3 +285,22 @@ def test_a_run_that_waits_for_its_provider_does_not_seem_to_be_at_work(world, pa
     expect(entries(page).get_by_role("img", name="Waiting")).to_be_visible()
     expect(state(page)).to_have_text("Waiting")
     expect(row(page, "check").locator(".name")).to_have_text(["1 › stage-1 › $ check", "2 › stage-1 › $ check"])
+
+
+def test_the_changes_of_a_command_say_when_their_author_is_unknown(world, page):
+    one, other = world.gate("one"), world.gate("other")
+    run = world.launch(f"""await withWorktree("w", () => Promise.all([
+        shell({json.dumps(f"{one.command}; touch whose")}, {{ label: "one" }}),
+        shell({json.dumps(other.command)}, {{ label: "other" }}),
+    ]));""")
+    other.reached()
+    one.open()
+    until(lambda: world.events(run, "worktree.committed"))
+    other.open()
+    world.result(run)
+
+    page.goto(address(world, run))
+    row(page, "one").click()
+    tab(page, "Diff").click()
+
+    expect(page.get_by_text("Shared: whose. It cannot be told which of these wrote that")).to_be_visible()

@@ -222,6 +222,7 @@ export interface FunctionEntry {
 export interface Gate {
   type: "gate";
   before: "tools" | "turn";
+  tools?: string[];
 }
 
 /** Return the provider `Account` that this model's requests use. */

@@ -201,7 +201,7 @@ async def test_a_host_that_cannot_answer_an_abort_is_killed(lab, monkeypatch):
 
     async with lab.converse(lab.request("@hold forever")) as neighbour:
         async with lab.converse(lab.request("@tool spin {}")) as stuck:
-            await lab.follow(stuck, until=lambda event: event == Gate("tools"))
+            await lab.follow(stuck, until=lambda event: isinstance(event, Gate) and event.before == "tools")
             stuck.send(Proceed())
             await lab.until((lab.cwd / "spinning").exists)
 

@@ -13,7 +13,7 @@ TASK = '@tool bash {"command": "echo ran >> log; printf built"}\n'
 
 async def stop_at_gate(lab, request):
     async with lab.converse(request) as conversation:
-        await lab.follow(conversation, until=lambda event: event == Gate("tools"))
+        await lab.follow(conversation, until=lambda event: isinstance(event, Gate) and event.before == "tools")
     assert conversation.outcome.failure.code == "CANCELLED"
     return conversation.outcome.spent
 
@@ -48,7 +48,7 @@ async def test_the_model_sees_an_unbroken_history_and_then_what_is_new(lab):
     await stop_at_gate(lab, request)
 
     async with lab.converse(replace(request, notes=["Old.", "New."])) as conversation:
-        await lab.follow(conversation, until=lambda event: event == Gate("tools"))
+        await lab.follow(conversation, until=lambda event: isinstance(event, Gate) and event.before == "tools")
         conversation.send(Steer("Wrap up."))
         conversation.send(Proceed())
         outcome = await lab.follow(conversation)
@@ -105,7 +105,7 @@ async def test_a_kill_neither_loses_the_reply_nor_repeats_its_call(lab, moment, 
     request = lab.request(f'@tool bash {{"command": "cp {lab.sessions}/*.jsonl call; echo ran >> log; printf built"}}')
     await stop_at_gate(lab, request)
     async with lab.converse(request) as conversation:
-        await lab.follow(conversation, until=lambda event: event == Gate("tools"))
+        await lab.follow(conversation, until=lambda event: isinstance(event, Gate) and event.before == "tools")
         lab.write(lab.cwd / "gate", saved(request))
         if moment == "call":
             conversation.send(Proceed())

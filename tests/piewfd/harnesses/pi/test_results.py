@@ -35,7 +35,7 @@ async def test_tools_and_turns_are_reported_in_order(lab):
     assert [type(event) for event in outcome.events[2:-1]] == [
         *(Replied, Gate, ToolStarted, ToolStarted, ToolEnded, ToolEnded, Gate, Replied)
     ]
-    assert outcome.all(Gate) == [Gate("tools"), Gate("turn")]
+    assert outcome.all(Gate) == [Gate("tools", ["bash", "bash"]), Gate("turn")]
     failed = {end.call: end.failed for end in outcome.all(ToolEnded)}
     assert [failed[start.call] for start in outcome.all(ToolStarted)] == [True, False]
     assert [reply.spent.input for reply in outcome.all(Replied)] == [100, 200]

@@ -269,7 +269,8 @@ export class Conversation {
     }
     this.#exchange.send({ type: "replied", text: contentText(reply.content), spent: this.spent });
     if (transcript.callsWorkTools(reply)) {
-      await this.#exchange.ask({ type: "gate", before: "tools" });
+      const tools = transcript.toolCallsOf(reply).map(({ name }) => name);
+      await this.#exchange.ask({ type: "gate", before: "tools", tools });
       if (this.#exchange.failure) void this.#session.abort();
     }
   }
