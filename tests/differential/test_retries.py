@@ -6,11 +6,12 @@ import pytest
 
 from tests.differential.cases import check_on_engine, check_on_paper
 
-ONCE_WRONG = [63, 81, 204, 533, 839, 955, 1045, 1560, 2013, 2228, 4988, 8046, 8803, 8970]
+# Each has a rare case, such as a task that moves to another worker, or work that comes back into a shared file.
+RARE = [63, 81, 204, 214, 533, 839, 955, 1045, 1560, 2013, 2228, 4988, 8046, 8803, 8970]
 
 
 def test_on_paper():
-    counts = sum(map(check_on_paper, [*range(40), *ONCE_WRONG]), Counter())
+    counts = sum(map(check_on_paper, [*range(40), *RARE]), Counter())
 
     causes = ["reused", "new", "stale", "forced", "failed", "unfinished", "rolled_back"]
     others = ["commands outdated", "calls reused under another path", "neutral edits", "compared"]

@@ -150,3 +150,18 @@ def test_an_agent_that_is_reused_after_a_failure_is_made_good_is_named_with_its_
     [warning] = engine.status(retry).warnings
     assert (tasks, warning.partition(", though")[0]) == (["write"], "The result of `review` is reused")
     assert engine.retried(retry, rerun=[warning.rpartition(" ")[2]])[1] == ["review", "ship"]
+
+
+def test_equal_calls_in_one_scope_stay_with_what_they_follow_when_an_edit_changes_their_order(engine):
+    script = """await Promise.all(["a v1", "b\\n@sleep 9000"].map(async (task) => {
+        await agent(task);
+        await agent("review");
+    }));"""
+    run = engine.ended(script)
+    engine.model.reset()
+
+    retry, _ = engine.retried(run, script=script.replace("v1", "v2"))
+
+    assert engine.tasks == ["a v2", "review"]
+    first_review = next(each for each in engine.events(retry, "operation.requested") if each["title"] == "review")
+    assert first_review["source"] == [run, f"{first_review['path']}:2"]
