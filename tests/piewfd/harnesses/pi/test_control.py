@@ -39,7 +39,7 @@ async def test_notes_follow_the_task_in_the_first_request(lab):
 )
 async def test_steering_at_a_gate_lands_in_the_next_request(lab, task, before):
     async with lab.converse(lab.request(task)) as conversation:
-        await lab.follow(conversation, until=lambda event: event == Gate(before))
+        await lab.follow(conversation, until=lambda event: isinstance(event, Gate) and event.before == before)
         for reply in (Steer("Wrap up."), Steer("Now."), Proceed()):
             conversation.send(reply)
         await lab.follow(conversation)
