@@ -139,9 +139,8 @@ def printable(text: str) -> str:
 
 def name_list(files: list[str]) -> str:
     """List the first few files, for a message."""
-    return ", ".join(printable(each).replace("\n", "\\n") for each in files[:MAX_NAMED]) + (
-        " and more" if len(files) > MAX_NAMED else ""
-    )
+    names = (printable(each).replace("\n", "\\n") for each in files[:MAX_NAMED])
+    return ", ".join(names) + (" and more" if len(files) > MAX_NAMED else "")
 
 
 def project_folders(cwd: Path) -> list[Path]:

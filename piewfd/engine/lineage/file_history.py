@@ -158,7 +158,7 @@ class FileHistory:
         self._position += 1
         for file, authors in files.items():
             change = self._changes[name, entry.event.commit, file] = Change(name, file, authors, step)
-            self._push(change, step, entry.kept)
+            self._push(change, step, entry.kept, self._position)
             change.made_on = change.below
             for execution in change.suspects:
                 self._of_execution[execution].append(change)
@@ -173,7 +173,7 @@ class FileHistory:
         self._position += 1
         for change in self._listed(name, listed.restored):
             if not change.applied:
-                self._push(change, (self._tips[name], commit), entry.kept)
+                self._push(change, (self._tips[name], commit), entry.kept, self._position)
         self._arrive(name, commit)
 
     def _go_back(self, worktree: str, commit: str) -> None:
@@ -194,9 +194,9 @@ class FileHistory:
         for commit, names in files.items():
             yield from filter(None, (self._changes.get((worktree, commit, file)) for file in names))
 
-    def _push(self, change: Change, step: tuple[str, str], context: Kept) -> None:
+    def _push(self, change: Change, step: tuple[str, str], context: Kept, position: int) -> None:
         tops = self._tops[change.worktree]
-        change.applied, change.position, change.context = step, self._position, context
+        change.applied, change.position, change.context = step, position, context
         change.below, tops[change.file] = tops.get(change.file), change
         self._applied[change.worktree] = _Applied(change, step, context, self._applied.get(change.worktree))
 
@@ -211,9 +211,7 @@ class FileHistory:
             wanted = wanted.earlier
         for change, step, context, _ in reversed(latest_first):
             if change not in without:
-                position = change.position
-                self._push(change, step, context)
-                change.position = position
+                self._push(change, step, context, change.position)
 
     def _arrive(self, worktree: str, commit: str) -> None:
         self._tips[worktree], self._applied_at[worktree, commit] = commit, self._applied.get(worktree)

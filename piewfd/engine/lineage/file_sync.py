@@ -17,7 +17,7 @@ from piewfd.engine.lineage import notes
 from piewfd.engine.lineage.file_history import Change, Kept, Read
 from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.lineage.matching import REPLAYED
-from piewfd.engine.lineage.records import Execution, Record
+from piewfd.engine.lineage.records import Execution, Record, executions_of
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.operations.worktree.rollbacks import FileRevert, Restoration, Reversal
@@ -130,14 +130,14 @@ class FileSync:
         may_merge = record.operation.is_agent and is_unedited
         if cause and may_merge:  # its own changes come off too, and go back without what was beneath them
             others = self._unchecked_around(self._files.changes_of(executions))
-            await self._revert(also=executions | _executions_of(others))
+            await self._revert(also=executions | executions_of(others))
             cause = self._lineage.objection_to(record.path)
         if cause or not (missing := self._files.to_restore(executions)):
             return cause
         # Others go first, unless they are in the way and would have to come off anyway.
         others = self._unchecked_around(missing)
         in_the_way = {each for each in others if self._lineage.objection_to(each.path)}
-        await self._revert(also=_executions_of(in_the_way))
+        await self._revert(also=executions_of(in_the_way))
         for other in (each for each in others if each not in in_the_way):
             await self._check(other)
         await self._revert()
@@ -178,11 +178,12 @@ class FileSync:
 
     async def _revert(self, also: Kept = frozenset()) -> None:
         """Revert the changes of the executions that are not kept, and of those in `also`."""
-        spared = _executions_of(self._lineage.awaiting_replay())
+        spared = executions_of(self._lineage.awaiting_replay())
         if self._spared is not None and self._spared <= spared and not also:
             return
         for name in list(self._state.worktrees):
-            if self._files.to_revert(name, wanted := (self._lineage.kept | spared) - also):
+            wanted = (self._lineage.kept | spared) - also if spared or also else self._lineage.kept  # a copy is costly
+            if self._files.to_revert(name, wanted):
                 await self._mover.revert(name, partial(self._reversal, name, wanted))
         await self._files.load(self._read)
         self._spared, self._has_reverted = spared, True
@@ -208,10 +209,6 @@ class FileSync:
                 return "rolled_back" if sure else "outdated"
         await self._files.load(self._read)
         return None
-
-
-def _executions_of(records: Iterable[Record]) -> set[Execution]:
-    return {execution for each in records for execution in each.executions()}
 
 
 def _may_start_elsewhere(state: RunState, opening: Operation, base: str | None) -> bool:

@@ -1,6 +1,5 @@
 """Folds the logs of a run's family, oldest first, into a record of each operation and what it depended on. No I/O."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,7 +20,7 @@ from piewfd.engine.lineage.file_history import (
 from piewfd.engine.lineage.matching import REPLAYED, Matcher, PendingCall
 from piewfd.engine.lineage.records import CallKeys, Execution, Record, RecordIndex, is_worth_continuing
 from piewfd.model.state import RunState
-from piewfd.system.files import printable
+from piewfd.operations.worktree.authorship import name_in
 
 _INCOMPLETE = ("failed", "unfinished")
 
@@ -322,7 +321,7 @@ class Lineage:
             if request.kind == "worktree":
                 record.start = events.WorktreeStart(worktree.base, worktree.snapshot, worktree.started_from)
             elif written := record.operation.agent.written:
-                names = [printable(os.path.relpath(each, worktree.root)) for each in written]
+                names = [name_in(worktree, each) for each in written]
                 self.files.add(LoggedWrites(worktree.name, record.execution, names))
 
     def _outcome_of(self, record: Record) -> Dependencies:

@@ -1,7 +1,7 @@
 """The records of a lineage's operations, and the indexes in which a call finds those that could answer it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from piewf_protocol import events
@@ -129,6 +129,10 @@ class Record:
 
     def executions(self) -> set[Execution]:
         return {each.execution for each in self.family()}
+
+
+def executions_of(records: Iterable[Record]) -> set[Execution]:
+    return {execution for each in records for execution in each.executions()}
 
 
 class RecordIndex:

@@ -44,7 +44,8 @@ def describe(planner: RetryPlanner) -> Plan:
     for record in unasked.values():
         replaceable.setdefault(_place(record.operation), deque()).append(record)
 
-    rerun, reused, is_edited = [], [], not any(lineage.matcher.revision in each.revisions for each in lineage.earlier())
+    is_edited = not any(lineage.matcher.revision in each.revisions for each in lineage.earlier())
+    rerun, reused = [], []
     for record in (each for each in asked if each.operation.state != "cancelled" and each.path not in abandoned):
         operation, last = record.operation, lasts[record.path]
         if (cause := operation.request.cause) is None:

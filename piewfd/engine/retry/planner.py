@@ -27,7 +27,7 @@ from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.launch.source import read_source
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
-from piewfd.engine.lineage.records import Record
+from piewfd.engine.lineage.records import Record, executions_of
 from piewfd.engine.program import Returned, Threw, retry_on_loss
 from piewfd.engine.replay.recording import EarlierValues
 from piewfd.engine.replay.replay import Replay, Work
@@ -162,7 +162,7 @@ async def plan_retry(
 
 def _expected_in_vain(lineage: Lineage) -> list[OperationId]:
     """List the agents whose changes a plan has left beneath a kept one's, in the hope of reaching them too."""
-    kept = lineage.kept.union(*(each.executions() for each in lineage.awaiting_replay()))
+    kept = lineage.kept | executions_of(lineage.awaiting_replay())
     left = (change for name in lineage.state.worktrees for change in lineage.files.left_over(name, kept))
     agents = {each for change in left for each in change.suspects - kept if each.operation.is_agent}
     expected = {each for each in agents if lineage.matcher.revision in each.expected_in}
@@ -184,7 +184,7 @@ async def _after_edit(spec: ProgramSpec, earlier_runs: EarlierRuns, created: Run
 
 def _has_reached_all(lineage: Lineage, revision: int) -> bool:
     """Tell whether a plan has asked again for all the agents and answers of that revision."""
-    reached = {each for record in lineage.records.values() if record.source for each in record.source.executions()}
+    reached = executions_of(each.source for each in lineage.records.values() if each.source)
     standing = (each for each in lineage.earlier() if not (each.is_cut or each.is_replaced))
     paid = (each for each in standing if each.operation.is_agent or each.operation.is_passive)
     return all(each.execution in reached for each in paid if revision in each.revisions)
@@ -202,15 +202,15 @@ async def _is_moved(worktree: Worktree, git: Git, archive: Archive) -> bool:
 
 async def _revised(lineage: Lineage, earlier_runs: EarlierRuns) -> list[str]:
     """List the calls of `workflow()` whose file has changed. If a file is gone, its logged text stands for it."""
-    has_changed: dict[tuple[str, bytes], bool] = {}
+    has_changed: dict[tuple[str, Payload], bool] = {}
     revised = set()
     for record in lineage.earlier():
         if record.script and record.execution not in lineage.matcher.barred:
             run_id, script = record.script
-            if (key := (script.file, await earlier_runs.value_from(run_id, script.source))) not in has_changed:
-                has_changed[key] = False
+            if (key := (script.file, script.source)) not in has_changed:
+                has_changed[key], logged = False, await earlier_runs.value_from(run_id, script.source)
                 with suppress(WorkflowError):
-                    has_changed[key] = msgspec.json.encode((await read_source(None, script.file, "/")).text) != key[1]
+                    has_changed[key] = msgspec.json.encode((await read_source(None, script.file, "/")).text) != logged
             if has_changed[key]:
                 revised.add(record.path)
     return sorted(revised)

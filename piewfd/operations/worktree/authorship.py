@@ -5,12 +5,21 @@ the commands and tool calls that ran in between.
 """
 
 import itertools
+import os
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from piewf_protocol.events import Worktree
+from piewfd.system.files import printable
+
 Authors = tuple[tuple[str, ...], ...]
 """For each time that a file was seen to change, the paths of the operations that may have written it."""
+
+
+def name_in(worktree: Worktree, file: str) -> str:
+    """Return the name that a commit's listing has for the file at that absolute path."""
+    return printable(os.path.relpath(file, worktree.root))
 
 
 @dataclass

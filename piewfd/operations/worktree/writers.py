@@ -4,7 +4,6 @@ Two commands that run at the same moment cannot be told apart by their files. Mo
 short wait for the one before lets each agent's files be its own.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,9 +16,8 @@ from piewf_protocol.events import Event
 from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.model.progress import READ_ONLY_TOOLS
 from piewfd.model.state import RunState
-from piewfd.operations.worktree.authorship import Authorship
+from piewfd.operations.worktree.authorship import Authorship, name_in
 from piewfd.system.concurrency import Locks
-from piewfd.system.files import printable
 
 _TURN_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 2
@@ -57,7 +55,7 @@ class Writers:
                 authorship = self.authorship[operation.worktree]
                 authorship.begin(operation.path)
                 for file in operation.agent.written:
-                    authorship.begin(operation.path, file, self._name_in_worktree(operation.worktree, file))
+                    authorship.begin(operation.path, file, name_in(state.worktrees[operation.worktree], file))
                 authorship.end(operation.path)
 
     def observe(self, event: Event) -> None:
@@ -69,7 +67,8 @@ class Writers:
         authorship = self.authorship[name]
         match event:
             case events.ToolStarted() if event.name not in READ_ONLY_TOOLS:
-                authorship.begin(event.path, event.call, event.file and self._name_in_worktree(name, event.file))
+                file = event.file and name_in(self._state.worktrees[name], event.file)
+                authorship.begin(event.path, event.call, file)
             case events.ToolEnded():
                 authorship.end(event.path, event.call, failed=event.failed)
             case _ if isinstance(event, _Begins):
@@ -80,9 +79,6 @@ class Writers:
                 self._slow[name].discard(event.path)
                 if (turn := self._turns.get(name)) and turn.operation is operation:
                     self._turns.pop(name).ended.set()
-
-    def _name_in_worktree(self, worktree: str, file: str) -> str:
-        return printable(os.path.relpath(file, self._state.worktrees[worktree].root))
 
     @asynccontextmanager
     async def turn(self, operation: Operation, name: str) -> AsyncIterator[None]:
