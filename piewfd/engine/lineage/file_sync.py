@@ -207,7 +207,7 @@ class FileSync:
             restoration = Restoration(step, sorted(required), sorted(optional), may_merge or is_fix)
             if not await self._mover.restore_files(name, restoration):
                 return "rolled_back" if sure else "outdated"
-        await self._files.load(self._read)
+            await self._files.load(self._read)
         return None
 
 
