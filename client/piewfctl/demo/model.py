@@ -162,7 +162,7 @@ class Script:
         answer = [f"echo:{prose}", *request.texts("tool")][-1]
         if RESULT_TOOL not in request.tools:
             return replace(self.default, text=answer)
-        return replace(self.default, calls=[(RESULT_TOOL, json.dumps({"result": answer}))])
+        return replace(self.default, calls=[(RESULT_TOOL, json.dumps({"result": answer}, ensure_ascii=False))])
 
 
 class Response(NamedTuple):
