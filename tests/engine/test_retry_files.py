@@ -353,3 +353,28 @@ def test_an_agent_is_merged_back_without_the_fallback_that_had_edited_its_file_f
 
     lines = engine.git("show", f"{branch_of(run)}:list").split()
     assert (tasks, lines[0], lines[-1], engine.status(retry).warnings) == (["flaky"], "0", "other", [])
+
+
+def test_an_agent_that_a_retry_merged_onto_later_work_is_still_reused_when_that_work_is_edited(engine):
+    engine.write("list", "".join(f"{n}\n" for n in range(20)))
+    engine.commit("Add a list")
+    script = in_w("""const edit = (line) => `\\n@tool bash {"command": "sed -i ${line}/ list"}`;
+    await parallel("p", {
+        a: () => agent("top v1\\n@fail 400 1" + edit("1s/$/one")).catch(() => {}),
+        b: async () => {
+            await agent("think\\n@fail 400 1\\n@sleep 60000").catch(() => {});
+            await agent("end" + edit("20s/$/end"));
+        },
+    });""")
+    run = engine.ended(script)
+    merged, tasks = engine.retried(run)
+    assert sorted(tasks) == ["think", "top v1"]
+    edited = script.replace("top v1\\n@fail 400 1", "top v2").replace("/one", "/two")
+    plan = engine.plan(merged, script=edited)
+    assert [each.title for each in plan.rerun] == ["top v2"]
+    assert not any("may hold discarded work" in note for note in plan.notes)
+
+    _, tasks = engine.retried(merged, script=edited)
+
+    lines = contents(engine, branch_of(run))["list"].split()
+    assert (tasks, lines[0], lines[-1]) == (["top v2"], "0two", "19end")

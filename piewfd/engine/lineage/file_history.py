@@ -241,6 +241,10 @@ class FileHistory:
     def changes_of(self, executions: Kept) -> set[Change]:
         return {change for each in executions for change in self._of_execution.get(each, ())}
 
+    def has_moved(self, executions: Kept) -> bool:
+        """Tell whether a change of theirs has been restored onto other work than it was made on."""
+        return any(each.applied and each.below is not each.made_on for each in self.changes_of(executions))
+
     def to_restore(self, executions: Kept) -> list[Change]:
         """List the reverted changes of those executions, with a person's fixes to them, oldest first."""
         return _missing(self.changes_of(executions))

@@ -128,7 +128,8 @@ class FileSync:
         # With no edit an agent is reused whatever came before it, so its edits are merged with that.
         is_unedited = record.source is not None and self._lineage.matcher.revision in record.source.revisions
         may_merge = record.operation.is_agent and is_unedited
-        if cause and may_merge:  # its own changes come off too, and go back without what was beneath them
+        if cause and (may_merge or self._files.has_moved(executions)):
+            # Its own changes come off too, and go back without what was beneath them.
             others = self._unchecked_around(self._files.changes_of(executions))
             await self._revert(also=executions | executions_of(others))
             cause = self._lineage.objection_to(record.path)

@@ -124,5 +124,5 @@ def _notes_on_files(planner: RetryPlanner, kept: set[Execution]) -> Iterator[str
                     "that is reused later. What it holds now, your own edits included, is backed up."
                 )
         expected = {it.execution for it in lineage.earlier() if lineage.matcher.revision in it.execution.expected_in}
-        yield from notes.on_left_over(lineage.files, planner.state.worktrees, kept | expected)
+        yield from notes.on_left_over(lineage.files, planner.state.worktrees, (kept | expected) - planner.to_restore)
     yield "The launch folder is never reset: what earlier operations did there stays."

@@ -27,7 +27,7 @@ from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.launch.source import read_source
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
-from piewfd.engine.lineage.records import Record, executions_of
+from piewfd.engine.lineage.records import Execution, Record, executions_of
 from piewfd.engine.program import Returned, Threw, retry_on_loss
 from piewfd.engine.replay.recording import EarlierValues
 from piewfd.engine.replay.replay import Replay, Work
@@ -50,6 +50,8 @@ class RetryPlanner:
         self.state = RunState.of(created)
         self.lineage = lineage
         self.result: Returned | Threw | None = None
+        self.to_restore: set[Execution] = set()
+        """What a live run would revert along with the discarded work beneath it, and then restore."""
         self.earlier_runs = earlier_runs
         self.earlier: EarlierValues = self
         self.value_from = earlier_runs.value_from
@@ -77,7 +79,12 @@ class RetryPlanner:
 
     async def keep_files(self, operation: Operation) -> None:
         """Refuse what a live run is sure to. Whether a reverted file can be restored shows only then."""
-        if not self.lineage.matcher.replays_failures and (cause := self.lineage.objection_to(operation.path)):
+        lineage = self.lineage
+        if lineage.matcher.replays_failures or not (cause := lineage.objection_to(operation.path)):
+            return
+        if lineage.files.has_moved(executions := lineage.records[operation.path].executions()):
+            self.to_restore |= executions
+        else:
             self.append(events.ReuseRefused(path=operation.path, cause=cause))
 
     async def carry_out(self, work: Work, can_go_on: Callable[[], bool], seconds: float | None = None) -> bool:
