@@ -26,6 +26,7 @@ class Pacer:
         self._sources: set[tuple[str, str]] = set()
         """The runs that outcomes are reused from, each with the one that paid."""
         self._due: dict[str, float] = {}
+        self._queued_at: dict[str, float] = {}
         self._by_order: list[tuple[Order, str]] = []
         self._by_time: list[tuple[float, Order, str]] = []
         self._nearly_due: list[tuple[Order, str]] = []
@@ -44,7 +45,7 @@ class Pacer:
 
     def queue(self, path: str, source: Record, rank: int, now: float) -> None:
         order, due = (rank, *source.order), now + self._skipped + source.seconds
-        self._due[path] = due
+        self._due[path], self._queued_at[path] = due, now + self._skipped
         self._sources.add((source.run_id, source.origin.run_id))
         heapq.heappush(self._by_order, (order, path))
         heapq.heappush(self._by_time, (due, order, path))
@@ -53,8 +54,20 @@ class Pacer:
         """Remove a call from the queue, and skip ahead to when it is due."""
         self._skipped = max(self._skipped, self._due.pop(path) - now)
 
+    def refuse(self, path: str, now: float) -> None:
+        """Remove a call that must run after all. It starts late, so in a race those made with it start again too."""
+        made = self._queued_at[path]
+        self.forget(path)
+        if self._has_race() and (delay := now + self._skipped - made) > _TIE_SECONDS:
+            for rival in (each for each in self._due if abs(self._queued_at[each] - made) <= _TIE_SECONDS):
+                self._due[rival] += delay
+                self._queued_at[rival] += delay
+            self._by_time = sorted((self._due[it], order, it) for order, it in self._by_order if it in self._due)
+            self._nearly_due.clear()
+
     def forget(self, path: str) -> None:
         self._due.pop(path, None)
+        self._queued_at.pop(path, None)
         self._timers.discard(path)
         self._new_work.discard(path)
 

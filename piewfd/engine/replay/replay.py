@@ -155,7 +155,7 @@ class Replay:
         if waiting := self._unchecked.pop(path, None):
             await runner.keep_files(waiting[1])
             if waiting[1].request.cause:
-                self._pacer.forget(path)
+                self._pacer.refuse(path, _now(runner) or 0)
                 self._queue(*waiting, runner)
                 return False
         return True
