@@ -257,12 +257,12 @@ class FileHistory:
         """List what those changes were made on, and what their files have now. What is in place comes first."""
         found: set[Change] = set()
         for change in changes:
-            found.update(_from_top(self._tops[change.worktree].get(change.file)))
-            earlier = change.made_on
-            while earlier and not earlier.applied:
-                found.add(earlier)
-                earlier = earlier.made_on
+            found.update(_from_top(self._tops[change.worktree].get(change.file)), _missing_below(change))
         return sorted(found, key=lambda each: (not each.applied, each.position))
+
+    def needs_first(self, executions: Kept, changes: Iterable[Change]) -> bool:
+        """Tell whether a reverted change of those executions was made on one of these."""
+        return not {each for own in self.to_restore(executions) for each in _missing_below(own)}.isdisjoint(changes)
 
     def objection(self, executions: Kept, kept: Kept, revision: int) -> Cause | None:
         """Return why those executions cannot be kept: a file of theirs also has work that has to be reverted.
@@ -305,6 +305,14 @@ def _missing(changes: Iterable[Change]) -> list[Change]:
     for change in missing:  # the list grows, since a fix can have a fix
         missing += (fix for fix in change.fixes if not fix.applied)
     return sorted(missing, key=lambda each: (each.position, each.file))
+
+
+def _missing_below(change: Change) -> Iterator[Change]:
+    """Yield the reverted changes that one was made on, the nearest first."""
+    earlier = change.made_on
+    while earlier and not earlier.applied:
+        yield earlier
+        earlier = earlier.made_on
 
 
 def _may_stay(change: Change, context: Kept, kept: Kept, revision: int, *, is_agent: bool) -> bool:

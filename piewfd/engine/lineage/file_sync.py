@@ -135,12 +135,13 @@ class FileSync:
             cause = self._lineage.objection_to(record.path)
         if cause or not (missing := self._files.to_restore(executions)):
             return cause
-        # Others go first, unless they are in the way and would have to come off anyway.
+        # Others go first, unless they build on these changes, or are in the way and would have to come off anyway.
         others = self._unchecked_around(missing)
         in_the_way = {each for each in others if self._lineage.objection_to(each.path)}
         await self._revert(also=executions_of(in_the_way))
-        for other in (each for each in others if each not in in_the_way):
-            await self._check(other)
+        for other in others:
+            if other not in in_the_way and not self._files.needs_first(other.executions(), missing):
+                await self._check(other)
         await self._revert()
         return await self._restore(self._files.to_restore(executions), executions, may_merge=may_merge)
 
