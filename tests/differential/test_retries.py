@@ -8,7 +8,7 @@ from tests.differential.cases import check_on_engine, check_on_paper
 
 # Each has a rare case, such as a task that moves to another worker, or work that comes back into a shared file.
 RARE = [63, 81, 204, 214, 533, 839, 955, 1045, 1560, 2013, 2228, 2470, 4988, 8046, 8803, 8970]
-RARE += [60240, 70488, 104280, 108157]
+RARE += [60240, 70488, 104280, 108157, 308371]
 
 
 def test_on_paper():

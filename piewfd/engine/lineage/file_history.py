@@ -53,11 +53,18 @@ class LoggedWrites(NamedTuple):
     files: list[str]
 
 
+class LoggedRepeat(NamedTuple):
+    """A command that has run again, and so may have written the same files with the same content."""
+
+    command: Execution
+    earlier: Kept
+
+
 class LoggedRestart(NamedTuple):
     worktree: str
 
 
-_Entry = LoggedCommit | LoggedMove | LoggedWrites | LoggedRestart
+_Entry = LoggedCommit | LoggedMove | LoggedWrites | LoggedRepeat | LoggedRestart
 
 
 class _Listing(Message, frozen=True):
@@ -146,8 +153,10 @@ class FileHistory:
                     self._move(entry, await listing(run_id, rollback.changes))
                 case LoggedMove(_, rollback):
                     self._go_back(rollback.worktree, rollback.commit)
-                case LoggedWrites():
-                    self._share_unchanged(entry)
+                case LoggedWrites(worktree, agent, files):
+                    self._share_unchanged(agent, filter(None, map(self._tops[worktree].get, set(files))))
+                case LoggedRepeat(command, earlier):
+                    self._share_unchanged(command, (each for each in self.changes_of(earlier) if each.applied))
                 case LoggedRestart(worktree):
                     self._reapply(worktree, None)
             self._unread.popleft()
@@ -182,13 +191,13 @@ class FileHistory:
             self._reapply(worktree, wanted)
         self._arrive(worktree, commit)
 
-    def _share_unchanged(self, entry: LoggedWrites) -> None:
-        """Count an agent among the possible authors of a file that it has written as it already was."""
-        changed = {each.file for each in self._of_execution.get(entry.agent, ())}
-        for top in filter(None, map(self._tops[entry.worktree].get, set(entry.files) - changed)):
-            if top.authors:
-                top.authors = tuple(group | {entry.agent} for group in top.authors)
-                self._of_execution[entry.agent].append(top)
+    def _share_unchanged(self, writer: Execution, changes: Iterable[Change]) -> None:
+        """Count a writer among the possible authors of changes whose files it has left as they already were."""
+        changed = {each.file for each in self._of_execution.get(writer, ())}
+        for change in changes:
+            if change.authors and change.file not in changed:
+                change.authors = tuple(group | {writer} for group in change.authors)
+                self._of_execution[writer].append(change)
 
     def _listed(self, worktree: str, files: dict[str, list[str]]) -> Iterator[Change]:
         for commit, names in files.items():

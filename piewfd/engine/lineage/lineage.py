@@ -13,6 +13,7 @@ from piewfd.engine.lineage.file_history import (
     FileHistory,
     LoggedCommit,
     LoggedMove,
+    LoggedRepeat,
     LoggedRestart,
     LoggedShare,
     LoggedWrites,
@@ -323,6 +324,9 @@ class Lineage:
             elif written := record.operation.agent.written:
                 names = [name_in(worktree, each) for each in written]
                 self.files.add(LoggedWrites(worktree.name, record.execution, names))
+            elif request.cause and record.operation.is_work and not record.operation.is_agent:
+                earlier = {each.execution for each in self._earlier.by_path.get(record.keys.path, [])}
+                self.files.add(LoggedRepeat(record.execution, earlier))
 
     def _outcome_of(self, record: Record) -> Dependencies:
         """Return the set that code gains by awaiting a record's outcome."""
