@@ -2,7 +2,7 @@
 
 import re
 
-PI_VERSION = "1.10.0"
+PI_VERSION = "1.11.0"
 """The Pi that `piewfctl runtime install` pins, and the oldest that can host agents."""
 
 NODE_VERSION = "22.19.0"

@@ -84,7 +84,7 @@ class _Catalog(Catalog):
             for model in provider["models"]
         }
         return RegistrySnapshot(
-            pi_version="1.10.0",
+            pi_version="1.11.0",
             models=list(models),
             default_model="{defaultProvider}/{defaultModel}:{defaultThinkingLevel}".format(**settings),
             tools=["read", "bash", "edit", "write"],

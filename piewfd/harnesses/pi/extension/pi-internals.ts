@@ -21,7 +21,7 @@ import {
 import { type Exchange, Failure } from "./exchange.ts";
 
 /** The newest Pi that the tests have run on. A test compares it with the Pi that is installed for them. */
-export const NEWEST_TESTED_PI = "1.10.0";
+export const NEWEST_TESTED_PI = "1.11.0";
 
 const USE_TESTED_PI = 'run `piewfctl runtime install` and `export PIEWF_PI="$(piewfctl runtime path)/pi"`';
 const PROVIDER_REGISTRARS = ["registerProvider", "registerNativeProvider", "registerVirtualModel"] as const;

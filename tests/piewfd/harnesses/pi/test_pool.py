@@ -283,7 +283,7 @@ async def test_a_missing_pi_is_refused(bare_lab):
 @pytest.mark.parametrize(
     ("pi", "node", "words"),
     [
-        ('[ "$1" = --version ] && echo 1.9.3', "echo v24.0.0", "is Pi 1.9.3, and agents need 1.10.0"),
+        ('[ "$1" = --version ] && echo 1.9.3', "echo v24.0.0", "is Pi 1.9.3, and agents need 1.11.0"),
         ('[ "$1" = --version ] && echo 0.75.5 >&2', "echo v24.0.0", "is Pi 0.75.5"),
         (
             "echo SyntaxError >&2; echo Node.js v18.20.4 >&2; exit 1",
@@ -319,6 +319,6 @@ async def test_an_impossible_environment_harms_only_its_launcher(bare_lab):
 
 async def test_a_pi_that_hangs_is_given_up_on(bare_lab, monkeypatch):
     monkeypatch.setattr(process_module, "START_SECONDS", 0.05)
-    pi = program(bare_lab.home / "pi", '[ "$1" = --version ] && echo 1.10.0 || exec sleep 600')
+    pi = program(bare_lab.home / "pi", '[ "$1" = --version ] && echo 1.11.0 || exec sleep 600')
 
     assert "was not ready" in await refusal(bare_lab, PIEWF_PI=str(pi))
