@@ -137,15 +137,15 @@ def test_write_and_edit_work_in_the_workspace_and_refuse_every_way_out(world, ou
     (world.project / "link").symlink_to(outside)
     (world.project / "folder").symlink_to(outside.parent)
     (world.project / "dangling").symlink_to(world.root / "new.txt")
-    ways = [str(outside), "../home/precious.txt", "~/precious.txt", f"@{outside}", f"file://{outside}", "link"]
+    ways = [str(outside), "../home/precious.txt", "~/precious.txt", f"file://{outside}", "link"]
     ways += ["folder/precious.txt", ".git/config"]
     novel = ["dangling", "folder/deep/new.txt", f"{world.project}-twin/new.txt", str(world.root / "new.txt")]
     refused = [tool("write", path=path, content="spoilt") for path in ways + novel]
     refused += [tool("edit", path=path, edits=[{"oldText": "untouched", "newText": "spoilt"}]) for path in ways[:-1]]
-    name, text = "it's/a $(new) file\n.txt", "é\0" + "long " * 50_000
+    name, text = "@it\u2019s/a $(new) file\n.txt", "é\0" + "long " * 50_000
     allowed = [
         tool("write", path=name, content=f"one {text}"),
-        tool("edit", path=f"@{name}", edits=[{"oldText": "one", "newText": "two"}]),
+        tool("edit", path=name.replace("\u2019", "'"), edits=[{"oldText": "one", "newText": "two"}]),
     ]
 
     run = world.ended(f"return await {agent(*refused, *allowed)}", **CONFINED)

@@ -89,8 +89,8 @@ def test_a_linked_worktree_that_the_user_launches_from_is_the_checkout(world):
 def test_write_and_edit_refuse_the_checkout_however_it_is_spelt_and_give_the_right_path(world, sandbox):
     readme, new = world.project / "README.md", world.project / "new folder" / "file"
     links = bash(f"ln -s {world.project} door; ln -s '{new}' dangling")
-    spellings = [new, f"@{new}", new.as_uri(), "~/../project/new folder/file", f"{'../' * 20}{new}"]
-    spellings += ["door/new folder/file", "dangling", str(new).replace(" ", "\u00a0")]
+    spellings = [new, new.as_uri(), "~/../project/new folder/file", f"{'../' * 20}{new}"]
+    spellings += ["door/new folder/file", "dangling"]
 
     root, said = work(world, links, *map(write, spellings), edit(readme), sandbox=sandbox)
 
@@ -98,6 +98,26 @@ def test_write_and_edit_refuse_the_checkout_however_it_is_spelt_and_give_the_rig
         assert f"Use {root}/new folder/file instead" in refusal, path
     assert f"Use {root}/README.md instead" in said
     assert not world.git("status", "--short")
+
+
+@pytest.mark.parametrize("sandbox", ["local", "bubblewrap"])
+@pytest.mark.sandboxed
+def test_the_log_and_the_guard_name_the_file_that_is_really_changed(world, sandbox):
+    literal = ["@types/x.d.ts", "wide\u3000space"]
+    typed_for = {"caf\u00e9's": "cafe\u0301\u2019s", "at 9 PM.txt": "at 9\u202fPM.txt", "no\u00a0break": "no break"}
+    for name in typed_for.values():
+        world.write(name, "A project.")
+    world.commit("Add names that a model types otherwise")
+    link = bash(f"ln -s {world.project}/README.md user\u2019s")
+    task = [*map(write, literal), *map(edit, typed_for), link, edit("user's")]
+
+    run = world.ended(IN_WORKTREE, args={"task": "\n".join(task), "options": {}}, sandbox=sandbox)
+
+    root, said = world.result(run)
+    changed = [Path(root, name) for name in [*literal, *typed_for.values()]]
+    assert [Path(each["file"]) for each in world.events(run, "agent.tool_started")[:5]] == changed
+    assert [each.read_text() for each in changed] == ["stray"] * 5
+    assert "in the user's checkout" in said and not world.git("status", "--short")
 
 
 def test_a_link_from_the_worktree_to_the_checkout_is_named_as_the_cause(world):

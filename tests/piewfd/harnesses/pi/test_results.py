@@ -44,7 +44,7 @@ async def test_tools_and_turns_are_reported_in_order(lab):
 async def test_only_a_call_that_changes_a_file_names_it(lab):
     calls = [
         ("write", {"path": "src/../a.txt", "content": "one"}),
-        ("edit", {"path": "@a.txt", "edits": [{"oldText": "one", "newText": "two"}]}),
+        ("edit", {"path": "./a.txt", "edits": [{"oldText": "one", "newText": "two"}]}),
         ("write", {"path": "~/b.txt", "content": "three"}),
         ("read", {"path": "a.txt"}),
         ("write", {"path": ["c.txt"]}),

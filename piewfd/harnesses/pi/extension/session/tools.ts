@@ -1,10 +1,8 @@
 /** Lists an agent's tools, and builds its `bash`, `write` and `edit`, with or without a sandbox. */
 
 import { execFile } from "node:child_process";
-import { access, readFile } from "node:fs/promises";
-import { homedir } from "node:os";
-import { delimiter, join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { lstat, readFile } from "node:fs/promises";
+import { delimiter, join } from "node:path";
 import {
   type AgentSession,
   type BashOperations,
@@ -21,6 +19,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import type { RegistrySnapshot, RunAgent, ToolSandbox } from "../wire.ts";
 import { localShell } from "./shell.ts";
+import { resolveToolPath } from "./tool-paths.ts";
 
 /** The variables that Pi sets for every command. */
 const PI_VARIABLES = [
@@ -62,17 +61,7 @@ export function fileChangedBy(session: AgentSession, name: string, path: unknown
   if ((name !== "write" && name !== "edit") || typeof path !== "string") return undefined;
   const isBuiltIn = session.getAllTools().find((tool) => tool.name === name)?.sourceInfo.source === "builtin";
   if (!isBuiltIn && !sandboxedWriters.has(session.getToolDefinition(name) ?? {})) return undefined;
-  return resolveToolPath(path, session.sessionManager.getCwd());
-}
-
-/** Make a path absolute as Pi's `write` and `edit` do, by rules that Pi does not export. */
-export function resolveToolPath(path: string, cwd: string): string {
-  const plain = path.replace(/[\u00A0\u2000-\u200A\u202F\u205F\u3000]/g, " ").replace(/^@/, "");
-  try {
-    return resolve(cwd, plain.startsWith("file://") ? fileURLToPath(plain) : plain.replace(/^~(?=\/|$)/, homedir));
-  } catch {
-    return resolve(cwd, plain); // The URL is malformed, which the tool itself will report.
-  }
+  return resolveToolPath(name, path, session.sessionManager.getCwd());
 }
 
 /** Create Pi's `bash` tool, with the agent's environment instead of the host's. */
@@ -145,6 +134,7 @@ function sandboxedFileTools({ cwd, env }: RunAgent, { command, workspace }: Tool
       );
       stdin?.on("error", () => {}).end(content); // A refusal closes the pipe.
     });
+  const access = async (path: string) => void (await lstat(path)); // So `edit` picks the same spelling as Pi's own.
   const operations = { writeFile, mkdir: async () => {}, readFile: (path: string) => readFile(path), access };
   const [write, edit] = [createWriteToolDefinition(cwd, { operations }), createEditToolDefinition(cwd, { operations })];
   return [defineTool(write), defineTool(edit)];

@@ -4,7 +4,7 @@ import { readlink, realpath } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { type ExtensionAPI, getAgentDir, loadProjectContextFiles } from "@earendil-works/pi-coding-agent";
 import type { InWorktree, RunAgent } from "../wire.ts";
-import { resolveToolPath } from "./tools.ts";
+import { resolveToolPath } from "./tool-paths.ts";
 
 type ContextFile = { path: string; content: string };
 
@@ -29,7 +29,7 @@ export function guardCheckout(pi: ExtensionAPI, request: RunAgent): void {
   pi.on("tool_call", async ({ toolName, input }) => {
     const { path } = input as { path?: unknown };
     if ((toolName !== "write" && toolName !== "edit") || typeof path !== "string") return undefined;
-    const reason = await reasonToBlock(resolveToolPath(path, request.cwd), worktree);
+    const reason = await reasonToBlock(resolveToolPath(toolName, path, request.cwd), worktree);
     return reason ? { block: true, reason } : undefined;
   });
 }
