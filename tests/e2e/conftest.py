@@ -1,7 +1,8 @@
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.support.apis.server import ApiServer
 from tests.support.sharing import SharedWorld
 from tests.support.worktrees import with_identity
 from tests.support.world import folder_in_memory, scratch_world
@@ -33,6 +34,19 @@ def world(request, runtime, shared_in_memory, shared_on_disk):
 def has_used_sandbox(world):
     logs = world.store.glob("projects/*/sessions/*/runs/*/events.jsonl")
     return any(b':"bubblewrap"' in file.read_bytes() for file in logs if file.is_file())
+
+
+@pytest.fixture
+def serve(world):
+    """Starts a strict server for an API, and makes its model the world's default, with Pi's default settings."""
+
+    def start(api, *arguments, **changes):
+        server = servers.enter_context(ApiServer(api))
+        server.install(world, *arguments, **changes)
+        return server
+
+    with ExitStack() as servers:
+        yield start
 
 
 @pytest.fixture
