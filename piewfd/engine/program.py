@@ -37,6 +37,8 @@ class Call(BaseCommand, frozen=True, tag="call"):
     """The number of the innermost frame that it is made in, or 0 at the top."""
     turn: Turn | None = None
     """Set if it is sent to a handle. The engine fills in `follows`."""
+    forked_from: Turn | None = None
+    """For a fork's first turn, the last that its parent had been sent."""
     item_hash: str = ""
     """Within an array's item, a hash of the item's first call, which identifies the item in place of its index."""
     policy: CallPolicy = CallPolicy()

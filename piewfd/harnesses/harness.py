@@ -106,6 +106,10 @@ class Harness(ABC):
         """For `handles`: sync a session file to disk, and return the ID of the entry that a later turn continues."""
         raise NotImplementedError
 
+    async def copy_session(self, session_file: Path, entry: str, *, is_fork: bool) -> bytes | None:
+        """For `handles`: return a session file's content as far as that entry, or None if it has no such entry."""
+        raise NotImplementedError
+
     async def close_terminal(self, process_tag: str) -> None:
         """For `attach`: end any terminal's process that has the agent's session, even one from an earlier daemon."""
         raise NotImplementedError

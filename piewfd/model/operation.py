@@ -122,6 +122,11 @@ class Operation(Struct):
         return worktree_of(self.request.scope)
 
     @property
+    def handle(self) -> str | None:
+        """The name of the handle that it is a turn of."""
+        return self.request.turn.handle if self.request.turn else None
+
+    @property
     def structural_path(self) -> list[str]:
         """The names of its enclosing scopes, without worktrees."""
         return [frame.name for frame in self.request.scope if frame.kind != "worktree"]
@@ -205,7 +210,7 @@ class Operation(Struct):
         """The names by which a person can select it, as with `--rerun`."""
         request = self.request
         scopes = [frame.name for frame in request.scope if frame.kind in ("node", "array")]
-        return list(filter(None, (self.label, request.title, request.turn.handle if request.turn else None, *scopes)))
+        return list(filter(None, (self.label, request.title, self.handle, *scopes)))
 
     @property
     def is_setup(self) -> bool:

@@ -46,6 +46,10 @@ class AgentProgress(Struct):
 
     starts_from: events.TranscriptPosition | None = None
     """For a handle's turn, where the turn before it left the conversation."""
+    continues: str | None = None
+    """The path of the turn that ended there."""
+    earlier_worktrees: frozenset[str] = frozenset()
+    """The worktrees that the conversation has worked in before this turn."""
     ended_at: events.TranscriptPosition | None = None
     prepared: events.AgentPrepared | None = None
     failover: events.AgentFailedOver | None = None

@@ -190,14 +190,14 @@ class RunState(msgspec.Struct):
         parent = self.operations.get(request.parent or "")
         return parent if parent and parent.is_agent else None
 
-    def turn_before(self, request: events.OperationRequested) -> Operation | None:
-        return self.operations[request.turn.follows] if request.turn and request.turn.follows else None
-
     def position_before(self, request: events.OperationRequested) -> events.TranscriptPosition | None:
         """Return where in the transcript a handle's turn begins. A turn that failed is left out of the conversation."""
-        if (before := self.turn_before(request)) is None:
-            return None
-        return before.agent.ended_at if before.value else before.agent.starts_from
+        continued = self._turn_continued_by(request)
+        return continued.agent.ended_at if continued else None
+
+    def _turn_continued_by(self, request: events.OperationRequested) -> Operation | None:
+        before = self.operations[request.turn.follows] if request.turn and request.turn.follows else None
+        return before if before is None or before.value else self.operations.get(before.agent.continues or "")
 
     @property
     def is_working(self) -> bool:
@@ -372,7 +372,10 @@ class RunState(msgspec.Struct):
         """Return the initial progress of the kinds that need some before their first event."""
         match request.kind:
             case "agent":
-                return AgentProgress(starts_from=self.position_before(request))
+                if (turn := self._turn_continued_by(request)) is None:
+                    return AgentProgress()
+                worktrees = turn.agent.earlier_worktrees.union([turn.worktree] if turn.worktree else [])
+                return AgentProgress(turn.agent.ended_at, turn.path, worktrees)
             case "checkpoint" | "ask":
                 return QuestionProgress(self._name_question(request.label or ""))
             case "function":

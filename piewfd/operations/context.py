@@ -187,10 +187,13 @@ class OperationContext(ABC):
     def parent_agent(self) -> Operation | None:
         return next((each for each in self.ancestors[:1] if each.is_agent), None)
 
-    @property
-    def previous_turn(self) -> Operation | None:
-        """For a handle's turn, the one before it."""
+    def find(self, path: str | None) -> Operation | None:
+        """Return another operation of the run, such as an earlier turn of a handle."""
         return None
+
+    def directory_of(self, run_id: str) -> Path | None:
+        """Return the `directory` of this run or of one that it builds on, unless that cannot be read."""
+        return self.directory if run_id == self.run_id else None
 
     def is_transcript_in_use(self, name: str) -> bool:
         """Tell whether an unfinished turn of a handle is writing that transcript."""

@@ -57,6 +57,8 @@ class InWorktree(Message, frozen=True):
     root: str
     checkout: str
     store: str
+    earlier: list[str] = []
+    """The top folders of the other worktrees that its conversation has worked in, as a fork's may have."""
 
 
 class SessionRequest(Message, frozen=True, kw_only=True):

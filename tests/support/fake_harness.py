@@ -25,6 +25,7 @@ from piewf_protocol.host import Discovered, Registered, RegistrySnapshot
 from piewfctl.demo.model import Request
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.harness import Harness
+from piewfd.harnesses.pi.session_file import copy_through
 from piewfd.system.concurrency import unwrap_errors
 from piewfd.system.processes import Output, capture
 from tests.support.fake_model import ProviderError
@@ -64,6 +65,9 @@ class FakeHarness(Harness):
 
     async def last_entry(self, session_file):
         return json.loads(session_file.read_text().splitlines()[-1])["id"]
+
+    async def copy_session(self, session_file, entry, *, is_fork):
+        return copy_through(session_file, entry, is_fork=is_fork)
 
 
 class _Catalog(Catalog):

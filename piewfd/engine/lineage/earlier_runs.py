@@ -82,20 +82,11 @@ class EarlierRuns:
         resources = msgspec.Raw(await self.value_from(cached.run_id, prepared.resources))
         if is_worth_continuing(cached.operation):
             attempt, transcript = cached.operation.agent.attempts[-1], layout.transcript(agent.number, 1)
-            if await self._copy_transcript(cached.run_id, attempt.transcript, journal, transcript):
+            source = anyio.Path(self.directories[cached.run_id], attempt.transcript)
+            if await source.exists():
+                await journal.store_file(transcript, await source.read_bytes())
                 carried = partial(events.AgentCarried, path=agent.path, source=cached.run_id, transcript=transcript)
                 journal.append(carried(spent=attempt.spent, section=attempt.section))
         if not cached.operation.remote:  # a worker's tools and paths are its own
             packed = journal.pack(resources, repeats=True)
             journal.append(msgspec.structs.replace(prepared, path=agent.path, resources=packed))
-
-    async def copy_transcript(self, turn: Operation, journal: Journal) -> None:
-        """Copy an earlier run's transcript for a handle's turn to continue, as an ended run's files never change."""
-        if (after := turn.agent.starts_from) and after.run_id in self.directories and not turn.agent.attempts:
-            await self._copy_transcript(after.run_id, after.transcript, journal, layout.transcript(turn.number, 1))
-
-    async def _copy_transcript(self, run_id: str, transcript: str, journal: Journal, name: str) -> bool:
-        source = anyio.Path(self.directories[run_id], transcript)
-        if exists := await source.exists():
-            await journal.store_file(name, await source.read_bytes())
-        return exists

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, cont
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
+from pathlib import Path
 
 import anyio
 import msgspec
@@ -100,7 +101,9 @@ class LiveContext(LocalContext):
     def worktree_paths(self) -> InWorktree | None:
         if (worktree := self.worktree) is None:
             return None
-        return InWorktree(worktree.root, self._state.checkout_of(worktree), str(self._run.daemon_paths.store))
+        known = [self._state.worktrees[name] for name in sorted(self.operation.agent.earlier_worktrees)]
+        earlier = [root for each in known for root in _roots_of(each) if root != worktree.root]
+        return InWorktree(worktree.root, self._state.checkout_of(worktree), str(self._run.daemon_paths.store), earlier)
 
     # The log
 
@@ -193,14 +196,30 @@ class LiveContext(LocalContext):
     def ancestors(self) -> list[Operation]:
         return self._state.ancestors(self.operation)
 
-    @property
-    def previous_turn(self) -> Operation | None:
-        return self._state.turn_before(self.operation.request)
+    def find(self, path: str | None) -> Operation | None:
+        return self._state.operations.get(path or "")
+
+    def directory_of(self, run_id: str) -> Path | None:
+        return super().directory_of(run_id) or self._resources.dispatcher.earlier_runs.directories.get(run_id)
 
     def is_transcript_in_use(self, name: str) -> bool:
         return self._state.transcript_writers.get(name) in self._state.unsettled
 
     def relocation_notes(self) -> list[str]:
+        return self._notes_on_forked_run() + self._notes_on_forked_handle()
+
+    def _notes_on_forked_handle(self) -> list[str]:
+        """Return the new folder for a conversation that has moved to another worktree than its parent's."""
+        continued = self.find(self.operation.agent.continues)
+        if continued is None or continued.worktree == self.operation.worktree:
+            return []
+        before = self._state.worktrees[continued.worktree].cwd if continued.worktree else self.launch_folder
+        return [
+            f"The work has moved from {before} to {self.cwd}, another copy of the project. Leave the old one alone. "
+            "Changes that were made there may be missing here."
+        ]
+
+    def _notes_on_forked_run(self) -> list[str]:
         """Return the new paths for a conversation from before a fork, which remembers those of its source."""
         state, after = self._state, self.operation.agent.starts_from
         ancestry = state.created.ancestry
@@ -231,3 +250,8 @@ class LiveContext(LocalContext):
         began = self._state.stage_starts[scope]
         recent = takewhile(lambda each: each.request.seq > began, reversed(self._state.operations.values()))
         return [each for each in recent if each.request.scope == scope and each is not self.operation]
+
+
+def _roots_of(worktree: Worktree) -> list[str]:
+    """List a worktree's top folder, and those that it had in the runs that this one was forked from."""
+    return [worktree.root, *(each.root for each in worktree.formerly)]

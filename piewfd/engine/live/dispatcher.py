@@ -85,7 +85,6 @@ class Dispatcher:
         for _, operation in work:
             if cached := self.lineage.to_continue(operation.request):
                 await self.earlier_runs.carry_over(cached, operation, self.journal)
-            await self.earlier_runs.copy_transcript(operation, self.journal)
 
     async def _read(self, run_id: str, payload: Payload) -> bytes:
         is_own = run_id == self.state.run_id

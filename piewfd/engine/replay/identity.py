@@ -37,7 +37,8 @@ class Identities:
         asked = {name: value for name, value in call.options.items() if name not in _NOT_HASHED}
         asked = orjson.loads(msgspec.json.encode(asked))  # an integer wider than 64 bits is a float, as from a script
         if turn := call.turn:
-            turn = Turn(turn.handle, turn.number, follows=self._turns.get((turn.handle, turn.number - 1)))
+            before = call.forked_from or Turn(turn.handle, turn.number - 1)
+            turn = Turn(turn.handle, turn.number, follows=self._turns.get((before.handle, before.number)))
         conversation = [turn.handle, turn.follows] if turn else []  # so a changed turn changes all that follow it
         content = orjson.dumps([call.subject, asked, *conversation], option=orjson.OPT_SORT_KEYS)
         digest = hashlib.sha256(content).hexdigest()

@@ -26,6 +26,7 @@ from piewfd.harnesses.pi.executable import command_for, find_pi
 from piewfd.harnesses.pi.host import Host, HostLost
 from piewfd.harnesses.pi.pool import OWNER, CrashCounter, HostPool
 from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, in_terminal, with_our_modules
+from piewfd.harnesses.pi.session_file import copy_through, last_entry
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
 from piewfd.settings import models
@@ -40,10 +41,6 @@ _READING_TOOLS = ("read", "grep", "find", "ls")
 _NO_MCP_TOOLS = "mcp__"  # Pi allows every MCP tool unless the list has a name with this prefix.
 _VIEWER_EXTENSION = Path(__file__).with_name("extension") / "read-only-copy.ts"
 _NUMBERED_CALL = re.compile(r"(.*agent:\w+):(\d+)")
-
-
-class _SessionEntry(msgspec.Struct):
-    id: str
 
 
 class PiHarness(Harness):
@@ -87,7 +84,10 @@ class PiHarness(Harness):
         await self._hosts.end_leftovers()
 
     async def last_entry(self, session_file: Path) -> str | None:
-        return await anyio.to_thread.run_sync(_last_entry, session_file)
+        return await anyio.to_thread.run_sync(last_entry, session_file)
+
+    async def copy_session(self, session_file: Path, entry: str, *, is_fork: bool) -> bytes | None:
+        return await anyio.to_thread.run_sync(lambda: copy_through(session_file, entry, is_fork=is_fork))
 
     async def close_terminal(self, process_tag: str) -> None:
         await end_with_variable(_TAG_VARIABLE, process_tag)
@@ -104,15 +104,6 @@ class PiHarness(Harness):
             *(word for each in [*extensions, str(_VIEWER_EXTENSION)] for word in ("--extension", each)),
         ]
         return Open(command, cwd, {**with_our_modules(env), "PWD": cwd, "PIEWF_COPY_OF": title})
-
-
-def _last_entry(session_file: Path) -> str | None:
-    with suppress(FileNotFoundError), session_file.open("rb") as file:
-        os.fsync(file.fileno())
-        for line in reversed(file.readlines()):
-            with suppress(msgspec.DecodeError):  # Pi also skips a line that was cut short.
-                return msgspec.json.decode(line, type=_SessionEntry).id
-    return None
 
 
 async def inspect_setup(

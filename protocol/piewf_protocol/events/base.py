@@ -272,7 +272,7 @@ class Turn(Message, frozen=True):
     handle: str
     number: int
     follows: str | None = None
-    """The path of the turn before it, however that ended."""
+    """The path of the turn before it, however that ended. A fork's first turn follows one of another handle."""
 
 
 class TranscriptPosition(Message, frozen=True):

@@ -255,6 +255,7 @@ export interface InWorktree {
   root: string;
   checkout: string;
   store: string;
+  earlier?: string[];
 }
 
 /** Run the setup hooks and describe the resulting agent, without asking a model or writing a file. */

@@ -23,6 +23,10 @@ import { checkJsonSize, checkTextSize, plainData } from "./json.js";
 
 const BATCH_LENGTH = 1024 * 1024;
 
+/** @type {(key: string, turn?: Turn) => string} */
+const turnMember = (key, turn) =>
+  turn ? `,"${key}":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
+
 /**
  * Create an outbox. `onEnqueue` is called after each command is queued, and `trackCall` gives a call's dependencies.
  * @param {() => Scope} currentScope
@@ -64,10 +68,10 @@ export function makeOutbox(currentScope, { onEnqueue, trackCall }) {
   const hasPendingWork = () => openCalls.size > timersOpen;
 
   /**
-   * Request an operation in the current scope.
-   * @type {(stack: CallStack, kind: string, subject: string, options: object, turn?: Turn) => Promise<any>}
+   * Request an operation in the current scope. A fork's first `turn` names the one that it is `forkedFrom`.
+   * @type {(stack: CallStack, kind: string, subject: string, options: object, turn?: Turn, forkedFrom?: Turn) => Promise<any>}
    */
-  const request = (stack, kind, subject, options, turn) => {
+  const request = (stack, kind, subject, options, turn, forkedFrom) => {
     checkTextSize(subject, `The text of this ${kind} call`);
     const rest = checkJsonSize(
       stringify(plainData(options, "options", { exact: false })),
@@ -76,7 +80,7 @@ export function makeOutbox(currentScope, { onEnqueue, trackCall }) {
     const { json, frame, itemKey } = currentScope();
     const itemHash = recordItemCall(itemKey, subject);
     const number = ++callsMade;
-    const turnJson = turn ? `,"turn":{"handle":${stringify(turn.handle)},"number":${turn.number}}` : "";
+    const turnJson = turnMember("turn", turn) + turnMember("forkedFrom", forkedFrom);
     const policy = kind === "wait" ? ',"policy":{"background":true}' : "";
     const { json: dependencies = "", beforeDelivery } = trackCall?.(number) ?? {};
     enqueue(

@@ -6,9 +6,9 @@
 import { fingerprint, itemHash, makeArrayForms } from "./arrays.js";
 import { requireEntries, requireFunction, requireFunctionEntries, requireObject, requireText } from "./checks.js";
 import { failureCommand, failureOf, usageError } from "./errors.js";
+import { makeHandles } from "./handles.js";
 import {
   defineProperties,
-  entries,
   freeze,
   fromEntries,
   includes,
@@ -17,20 +17,17 @@ import {
   join,
   keys,
   map,
-  parse,
   stringify,
   trim,
   withOwnMethods,
 } from "./intrinsics.js";
-import { checkJsonSize, checkTextSize, plainData, truncateUtf8 } from "./json.js";
+import { checkJsonSize, checkTextSize, truncateUtf8 } from "./json.js";
 import { prompt } from "./prompt.js";
 
 /** @import {CallStack, Outbox} from "./outbox.js" */
 /** @import * as Promises from "./promises.js" */
 
 const LOG_BYTES = 4096;
-const HANDLE_NAME_LENGTH = 200;
-const SEND_OPTIONS = ["outputSchema", "timeoutMs"];
 
 /**
  * Create the primitives for one script, or for one call of a registered function.
@@ -283,55 +280,4 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
   const simple = (kind) => operation(kind, withOptions(kind, "first argument"));
 
   return { primitives, simple, registered, invoke: operation("invoke", callFunction), operation, askAgent, nullFor };
-}
-
-/**
- * Create `agent.create`, which returns a handle to a conversation. A handle only counts turns; the log holds the history.
- * @param {Outbox["request"]} request
- * @param {Pick<typeof Promises, "currentScope" | "within">} scopes
- * @param {(name: string, begin: (stack: CallStack, ...given: any[]) => Promise<unknown>) => Function} operation
- */
-function makeHandles(request, { currentScope, within }, operation) {
-  /** @type {Set<string>} */
-  const names = withOwnMethods(new Set());
-
-  return (/** @type {unknown} */ given) => {
-    const { name: givenName, ...rest } = requireObject(given, "The argument of agent.create({ name })");
-    const name = requireText(givenName, "agent.create()'s name");
-    if (name.length > HANDLE_NAME_LENGTH)
-      throw usageError(`A handle's name is limited to ${HANDLE_NAME_LENGTH} characters.`);
-    if (names.has(name))
-      throw usageError(`There is already a handle named ${stringify(name)}. Give each its own name.`);
-    const configuration = parse(stringify(plainData(rest, "options", { exact: false })));
-    const handleScope = currentScope();
-    let sent = 0;
-    let isBusy = false;
-    names.add(name);
-
-    /** @type {(stack: CallStack, message: unknown, options?: unknown) => Promise<unknown>} */
-    const send = async (stack, message, options = {}) => {
-      const subject = requireText(message, "send()'s prompt");
-      const all = { ...configuration };
-      for (const [key, value] of entries(requireObject(options, "send()'s options"))) {
-        if (value === undefined) continue;
-        if (!includes(SEND_OPTIONS, key)) {
-          throw usageError(`send() takes only outputSchema and timeoutMs. Give ${stringify(key)} to agent.create().`);
-        }
-        all[key] = value;
-      }
-      if (isBusy) throw usageError(`The handle ${stringify(name)} is still on its last turn. Await that send() first.`);
-      // The handle's scope selects the worktree. The sender's frame says where in the workflow the turn is taken.
-      const outcome = within({ json: handleScope.json, frame: currentScope().frame }, () =>
-        request(stack, "agent", subject, all, { handle: name, number: sent + 1 }),
-      );
-      sent += 1;
-      isBusy = true;
-      try {
-        return await outcome;
-      } finally {
-        isBusy = false;
-      }
-    };
-    return freeze({ name, send: operation("send", send) });
-  };
 }

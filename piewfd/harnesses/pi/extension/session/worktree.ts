@@ -1,4 +1,4 @@
-/** Gives an agent in a worktree the context files of the user's checkout, and keeps it from writing to the checkout. */
+/** Gives an agent in a worktree the context files of the user's checkout, and keeps its edits in its own files. */
 
 import { readlink, realpath } from "node:fs/promises";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
@@ -22,7 +22,10 @@ export function checkoutContextFiles(request: RunAgent, found: ContextFile[]): C
   return [...outer, ...found.filter(({ path }) => isWithin(worktree.root, path))];
 }
 
-/** Block `write` and `edit` in the user's checkout. Call it after the extensions that may rewrite a call. */
+/**
+ * Block `write` and `edit` in the user's checkout, and in the worktrees whose paths a fork remembers from its parent.
+ * Call it after the extensions that may rewrite a call.
+ */
 export function guardCheckout(pi: ExtensionAPI, request: RunAgent): void {
   const worktree = worktreeOf(request);
   if (!worktree) return;
@@ -40,12 +43,19 @@ function worktreeOf({ worktree, cwd }: RunAgent): InWorktree | undefined {
 }
 
 async function reasonToBlock(path: string, worktree: InWorktree): Promise<string | undefined> {
-  const [file, root, checkout, store] = await Promise.all([
+  const [file, root, checkout, store, ...earlier] = await Promise.all([
     resolveWriteTarget(path),
     resolveWriteTarget(worktree.root),
     resolveWriteTarget(worktree.checkout),
     resolveWriteTarget(worktree.store),
+    ...(worktree.earlier ?? []).map((each) => resolveWriteTarget(each)),
   ]);
+  const refusal = (where: string) =>
+    `Nothing was written: ${path} is in ${where}, and you work in the worktree ${worktree.root}.`;
+  const left = earlier.find((each) => isWithin(each, file));
+  if (left)
+    return `${refusal("a worktree that you have left")} Use ${join(worktree.root, relative(left, file))} instead.`;
+
   // A store inside the checkout holds the run's other worktrees, and none of the user's files.
   const belongsToRun = (each: string) => isWithin(root, each) || (isWithin(store, each) && !isWithin(store, checkout));
   const belongsToUser = (each: string) => isWithin(checkout, each) && !belongsToRun(each);
@@ -53,11 +63,11 @@ async function reasonToBlock(path: string, worktree: InWorktree): Promise<string
   const inCheckout = belongsToRun(file) ? undefined : [file, path].find(belongsToUser);
   if (!inCheckout) return undefined;
 
-  const refusal = `Nothing was written: ${path} is in the user's checkout, and you work in the worktree ${worktree.root}.`;
+  const inUsers = refusal("the user's checkout");
   const counterpart = join(worktree.root, relative(checkout, inCheckout));
   return belongsToUser(await resolveWriteTarget(counterpart))
-    ? `${refusal} A symbolic link leads from ${counterpart} to the checkout. Replace the link with a copy first.`
-    : `${refusal} Use ${counterpart} instead.`;
+    ? `${inUsers} A symbolic link leads from ${counterpart} to the checkout. Replace the link with a copy first.`
+    : `${inUsers} Use ${counterpart} instead.`;
 }
 
 /** Return the real path that a write would reach, even if the file, its folders or a link's target do not exist. */

@@ -1,0 +1,103 @@
+"""`handle.fork()`: many conversations that go on from one. Only the model is scripted."""
+
+import json
+from pathlib import Path
+
+from tests.support.scripts import heard, turn
+from tests.support.world import bash
+
+
+def tool(name, **arguments):
+    return f"@tool {name} {json.dumps(arguments)}"
+
+
+def requests_for(world, name):
+    return [each for each in world.model.requests if heard(each)[-1] == name]
+
+
+def test_forks_run_at_once_from_the_parents_very_request_and_pay_only_for_their_own(world):
+    script = """
+        const reader = agent.create({ name: "reader", label: "Read", model: "scripted/other:low", tools: ["!bash"] });
+        await reader.send(args.read);
+        const [a, b] = ["a", "b"].map((name) => reader.fork({ name }));
+        const answers = await Promise.all([a.send(args.a), b.send(args.b), reader.send(args.more)]);
+        return [...answers, await a.fork({ name: "deeper" }).send(args.deeper)];
+    """
+    read = turn("read", tool("read", path="README.md"), "@usage 5000 50")
+    held = {name: turn(name, "@hold all") for name in ("a", "b", "more")}
+    run = world.launch(script, args={"read": read, **held, "deeper": turn("deeper")})
+    world.asked(5)
+    world.model.release("all")
+
+    assert world.result(run) == ["echo:a", "echo:b", "echo:more", "echo:deeper"]
+    parent = requests_for(world, "read")[-1].body
+    for name in ("a", "b", "more"):
+        [request] = requests_for(world, name)
+        assert heard(request) == ["read", name]
+        assert {**request.body, "messages": request.body["messages"][: len(parent["messages"])]} == parent
+    assert heard(world.model.requests[-1]) == ["read", "a", "deeper"]
+
+    agents = world.status(run).agents
+    assert [(each.title, each.accounting.tokens) for each in agents] == [
+        ("Read #1", 10100),
+        ("a #1", 110),
+        ("b #1", 110),
+        ("Read #2", 110),
+        ("deeper #1", 110),
+    ]
+    assert len({each.transcript for each in agents}) == 4
+    assert len({each["sessionId"] for each in world.events(run, "agent.opened")}) == 4
+    shown = world.output("transcript", run, "b")
+    assert "echo:read" in shown and "echo:b" in shown and "echo:a" not in shown and "echo:more" not in shown
+
+
+def test_a_fork_in_another_worktree_is_told_so_and_cannot_edit_its_parents(world):
+    script = """
+        const { reader, home } = await withWorktree("home", async ({ path }) => {
+          const reader = agent.create({ name: "reader" });
+          await reader.send(args.read);
+          return { reader, home: path };
+        });
+        const task = args.change.replaceAll("HOME", home);
+        const { fork, own } = await withWorktree("own", async ({ path }) => {
+          const fork = reader.fork({ name: "fork" });
+          await fork.send(task);
+          return { fork, own: path };
+        });
+        await withWorktree("third", () => fork.fork({ name: "deeper" }).send(task.replace("change", "again")));
+        return [home, own];
+    """
+    edit = tool("edit", path="HOME/README.md", edits=[{"oldText": "A project.", "newText": "stray"}])
+    change = turn("change", tool("write", path="HOME/new", content="x"), edit, tool("write", path="kept", content="x"))
+    home, own = map(Path, world.value(script, args={"read": turn("read"), "change": change}))
+
+    last = requests_for(world, "change")[-1]
+    assert any(f"moved from {home} to {own}" in text for text in last.texts("user"))
+    refusals = last.texts("tool")[-3:-1]
+    assert f"Use {own}/new instead" in refusals[0] and f"Use {own}/README.md instead" in refusals[1]
+    assert "a worktree that you have left" in requests_for(world, "again")[-1].texts("tool")[-3]
+    assert (own / "kept").exists() and not world.git("status", "--short", cwd=home)
+    assert sorted(each.name for each in home.iterdir()) == sorted(
+        each.name for each in own.iterdir() if each.name != "kept"
+    )
+
+
+def test_forks_outlive_a_crash_and_a_retry_pays_only_for_what_is_missing(world):
+    gate = world.gate()
+    script = """
+        const reader = agent.create({ name: "reader" });
+        await reader.send(args.read);
+        const first = await reader.fork({ name: "a" }).send(args.a);
+        return [first, await reader.fork({ name: "b" }).send(args.b)];
+    """
+    texts = {"read": turn("read"), "a": turn("a", bash(gate.command)), "b": turn("b", "@fail 400 1")}
+    run = world.launch(script, args=texts)
+    gate.reached()
+    world.crash()
+    assert world.wait(run).state == "failed"
+
+    retry, paid = world.retried(run)
+
+    assert world.result(retry) == ["echo:a", "echo:b"] and paid == ["b"]
+    assert [heard(each) for each in world.model.requests] == [["read"], *[["read", "a"]] * 2, *[["read", "b"]] * 2]
+    assert world.status(retry).usage.tokens == 4 * 110
