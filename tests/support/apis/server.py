@@ -38,122 +38,9 @@ class ApiRequest(Request):
     arrived: float = field(default_factory=time.monotonic)
 
 
-class Api:
-    """One provider's wire format and rules. An instance serves one server, so it may hold a cache."""
+class Handler(BaseHTTPRequestHandler):
+    """Answers each POST with a refusal or a stream."""
 
-    name = ""
-    """The `api` in Pi's models.json."""
-    path = ""
-    content_type = "text/event-stream"
-    prices = (("input", 3), ("output", 15), ("cacheRead", 0), ("cacheWrite", 0))
-
-    def translate(self, sent):
-        """Return the `messages` and `tools` of a request as chat completions has them, or raise `Rejected`."""
-        raise NotImplementedError
-
-    def error(self, status, message):
-        return Response(status, json.dumps({"error": {"message": message}}))
-
-    def meter(self, request):
-        """Return the usage of a request that has just arrived."""
-        return Usage(tokens_in(request.body))
-
-    def began(self, request):
-        """Note that the response to a request is about to begin."""
-
-    def stream(self, turn, usage):
-        """Yield a reply in pieces, as text or bytes. The first one begins the response."""
-        raise NotImplementedError
-
-
-def tokens_in(value):
-    return len(json.dumps(value, ensure_ascii=False)) // CHARACTERS_PER_TOKEN
-
-
-def server_sent(data):
-    """Encode one server-sent event, which is named after its `type` if it has one."""
-    return (f"event: {data['type']}\n" if "type" in data else "") + f"data: {json.dumps(data)}\n\n"
-
-
-class ApiServer(ThreadingHTTPServer):
-    """Serves an `Api` inside a `with` block."""
-
-    request_queue_size = socket.SOMAXCONN
-
-    def __init__(self, api):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.api = api
-        self.requests = []
-        self.refuse = lambda request, in_flight: None
-        """May reject a request by returning a `Response`."""
-        self.before_response = lambda request: None
-        """May block, as a provider does until its first token."""
-        self.in_flight = 0
-        self._released, self._is_closed = set(), False
-        self._changed = threading.Condition()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
-        self.shutdown()
-        self.server_close()
-
-    def install(self, world, name="strict", **changes):
-        """Add the models `NAME/echo` and `NAME/other`, and leave Pi no setting but the first as its default."""
-        model = {"contextWindow": CONTEXT_WINDOW, "maxTokens": OUTPUT_LIMIT, "cost": dict(self.api.prices)}
-        provider = {
-            "baseUrl": f"http://127.0.0.1:{self.server_port}{self.api.path}",
-            "api": self.api.name,
-            "apiKey": "made-up",
-            "models": [{"id": each, **model} for each in ("echo", "other")],
-        }
-        models = world.agent_folder / "models.json"
-        world.write(models, {"providers": json.loads(models.read_text())["providers"] | {name: provider | changes}})
-        world.write(world.agent_folder / "settings.json", {"defaultProvider": name, "defaultModel": "echo"})
-
-    def hold(self, name, seconds=None):
-        """Block until `release(name)`, or for at most `seconds`."""
-        with self._changed:
-            self._changed.wait_for(lambda: name in self._released or self._is_closed, seconds)
-
-    def release(self, name):
-        with self._changed:
-            self._released.add(name)
-            self._changed.notify_all()
-
-    def respond(self, sent, path, headers):
-        """Return a `Response` that refuses the request, or else the pieces of its reply."""
-        try:
-            request = ApiRequest({"model": sent.get("model"), **self.api.translate(sent)}, headers, sent, path)
-        except Rejected as error:
-            return self.api.error(400, str(error))
-        with self._changed:
-            self.requests.append(request)
-            return self.refuse(request, self.in_flight) or self._reply(request, self.api.meter(request))
-
-    def _reply(self, request, usage):
-        turn = Script.parse(request.task).turn_for(request)
-        with self._changed:
-            self.in_flight += 1
-        try:
-            self.before_response(request)
-            with self._changed:
-                self.api.began(request)
-            pieces = self.api.stream(turn, usage)
-            yield next(pieces)
-            self.hold(turn.hold, None if turn.hold else turn.seconds)
-            yield from pieces
-        finally:
-            with self._changed:
-                self.in_flight -= 1
-
-
-class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -190,3 +77,127 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Api:
+    """One provider's wire format and rules. An instance serves one server, so it may hold a cache."""
+
+    name = ""
+    """The `api` in Pi's models.json."""
+    path = ""
+    key = "made-up"
+    env = ()
+    """What the API's client needs in its environment, to reach this server and nothing else."""
+    handler = Handler
+    content_type = "text/event-stream"
+    prices = (("input", 3), ("output", 15), ("cacheRead", 0), ("cacheWrite", 0))
+
+    def model_of(self, sent, path):
+        return sent.get("model")
+
+    def translate(self, sent):
+        """Return the `messages` and `tools` of a request as chat completions has them, or raise `Rejected`."""
+        raise NotImplementedError
+
+    def error(self, status, message):
+        return Response(status, json.dumps({"error": {"message": message}}))
+
+    def meter(self, request):
+        """Return the usage of a request that has just arrived."""
+        return Usage(tokens_in(request.body))
+
+    def began(self, request):
+        """Note that the response to a request is about to begin."""
+
+    def stream(self, turn, usage):
+        """Yield a reply in pieces, as text or bytes. The first one begins the response."""
+        raise NotImplementedError
+
+
+def tokens_in(value):
+    return len(json.dumps(value, ensure_ascii=False)) // CHARACTERS_PER_TOKEN
+
+
+def server_sent(data):
+    """Encode one server-sent event, which is named after its `type` if it has one."""
+    return (f"event: {data['type']}\n" if "type" in data else "") + f"data: {json.dumps(data)}\n\n"
+
+
+class ApiServer(ThreadingHTTPServer):
+    """Serves an `Api` inside a `with` block."""
+
+    request_queue_size = socket.SOMAXCONN
+
+    def __init__(self, api):
+        super().__init__(("127.0.0.1", 0), api.handler)
+        self.api = api
+        self.requests = []
+        self.refuse = lambda request, in_flight: None
+        """May reject a request by returning a `Response`."""
+        self.before_response = lambda request: None
+        """May block, as a provider does until its first token."""
+        self.in_flight = 0
+        self._released, self._is_closed = set(), False
+        self._changed = threading.Condition()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        self.shutdown()
+        self.server_close()
+
+    def install(self, world, name="strict", **changes):
+        """Add the models `NAME/echo` and `NAME/other`, and leave Pi no setting but the first as its default."""
+        model = {"contextWindow": CONTEXT_WINDOW, "maxTokens": OUTPUT_LIMIT, "cost": dict(self.api.prices)}
+        provider = {
+            "baseUrl": f"http://127.0.0.1:{self.server_port}{self.api.path}",
+            "api": self.api.name,
+            "apiKey": self.api.key,
+            "models": [{"id": each, **model} for each in ("echo", "other")],
+        }
+        world.env.update(self.api.env)
+        models = world.agent_folder / "models.json"
+        world.write(models, {"providers": json.loads(models.read_text())["providers"] | {name: provider | changes}})
+        world.write(world.agent_folder / "settings.json", {"defaultProvider": name, "defaultModel": "echo"})
+
+    def hold(self, name, seconds=None):
+        """Block until `release(name)`, or for at most `seconds`."""
+        with self._changed:
+            self._changed.wait_for(lambda: name in self._released or self._is_closed, seconds)
+
+    def release(self, name):
+        with self._changed:
+            self._released.add(name)
+            self._changed.notify_all()
+
+    def respond(self, sent, path, headers):
+        """Return a `Response` that refuses the request, or else the pieces of its reply."""
+        try:
+            body = {"model": self.api.model_of(sent, path), **self.api.translate(sent)}
+        except Rejected as error:
+            return self.api.error(400, str(error))
+        request = ApiRequest(body, headers, sent, path)
+        with self._changed:
+            self.requests.append(request)
+            return self.refuse(request, self.in_flight) or self._reply(request, self.api.meter(request))
+
+    def _reply(self, request, usage):
+        turn = Script.parse(request.task).turn_for(request)
+        with self._changed:
+            self.in_flight += 1
+        try:
+            self.before_response(request)
+            with self._changed:
+                self.api.began(request)
+            pieces = self.api.stream(turn, usage)
+            yield next(pieces)
+            self.hold(turn.hold, None if turn.hold else turn.seconds)
+            yield from pieces
+        finally:
+            with self._changed:
+                self.in_flight -= 1
