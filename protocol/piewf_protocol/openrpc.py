@@ -1,6 +1,7 @@
 """Generates the OpenRPC document from the message types, so that it cannot drift from them."""
 
 import inspect
+import json
 
 import msgspec
 
@@ -19,21 +20,30 @@ def document() -> dict[str, Json]:
     methods = []
     for kind, result in zip(kinds, schemas, strict=False):
         parameters = components.pop(kind.__name__)
+        params = [
+            {"name": name, "required": name in parameters["required"], "schema": schema}
+            for name, schema in parameters["properties"].items()
+        ]
         methods.append(
             {
                 "name": kind.method,
                 "description": inspect.getdoc(kind),
                 "paramStructure": "by-name",
-                "params": [
-                    {"name": name, "required": name in parameters["required"], "schema": schema}
-                    for name, schema in parameters["properties"].items()
-                ],
+                "params": sorted(params, key=lambda each: not each["required"]),  # OpenRPC requires this order.
                 "result": {"name": "result", "schema": result},
             }
         )
-    return {
+    whole = {
         "openrpc": "1.3.2",
         "info": {"title": "piewfd", "version": __version__},
         "methods": methods,
         "components": {"schemas": {**components, "Event": event}},
     }
+    return dict(json.loads(json.dumps(whole), object_hook=_in_draft_7))
+
+
+def _in_draft_7(schema: dict[str, Json]) -> dict[str, Json]:
+    """Rewrite a tuple from msgspec's draft of JSON Schema to OpenRPC's."""
+    if "prefixItems" in schema:
+        schema["items"] = schema.pop("prefixItems")
+    return schema

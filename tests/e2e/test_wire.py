@@ -189,13 +189,23 @@ def test_an_answer_that_lacks_what_a_newer_client_needs_is_a_mismatch(world):
     assert "addedLater" in failure.message and "piewfctl daemon stop" in failure.message
 
 
+def test_the_openrpc_document_puts_required_params_first_and_writes_tuples_as_draft_7_does(world):
+    document = world.call(Discover())
+    for method in document["methods"]:
+        required = [each["required"] for each in method["params"]]
+        assert required == sorted(required, reverse=True), method["name"]
+    assert "prefixItems" not in json.dumps(document)
+    operation_id = jsonschema_rs.Draft7Validator(document["components"]["schemas"]["OperationId"])
+    assert (operation_id.is_valid(["run", "path"]), operation_id.is_valid(["run", 1])) == (True, False)
+
+
 def test_real_answers_fit_the_openrpc_document(world, wire):
     document = world.call(Discover())
     results = {method["name"]: method["result"]["schema"] for method in document["methods"]}
     run = world.launch("phase('p'); return withWorktree('w', () => agent('hi'))")
 
     def check(schema, value):
-        jsonschema_rs.validator_for({**schema, "components": document["components"]}, offline=True).validate(value)
+        jsonschema_rs.Draft7Validator({**schema, "components": document["components"]}, offline=True).validate(value)
 
     for method, params in [("wait", {"runId": run}), ("status", {"runId": run}), ("stop", {"runId": run})]:
         check(results[method], wire.ask(request(method, **params))["result"])
