@@ -24,21 +24,23 @@ class Delay(Message, frozen=True):
     """When it is next tried, in milliseconds since the epoch."""
     resets: bool = False
     """Whether the delay is known to end at that time. Otherwise the daemon only probes then."""
+    model: str | None = None
+    """The `provider/id` that is limited, unless the whole account is."""
 
 
 class Account(Message, frozen=True):
-    """A provider, address and key. Rate limits and quotas apply to this combination."""
+    """A provider, address and key, or one model under them. Each has limits of its own."""
 
     provider: str
     address: str
     credential: str
     """The start of the key's digest, which tells two keys apart without revealing them."""
     model: str | None = None
-    """Set for a fallback on the same account as the model before it, since it may have limits of its own."""
+    """A `provider/id`. Rate limits and quotas apply to one model, and a login, an outage and credit to all."""
 
 
 class ProviderState(Message, frozen=True):
-    """The present load and health of one account."""
+    """The present load and health of one account, or of a model that is limited."""
 
     account: Account
     state: Trouble | Literal["ok", "unknown"]

@@ -203,6 +203,8 @@ class Blocker(Message, frozen=True):
     freeform: bool = False
     """Whether it takes other text besides its choices."""
     provider: str | None = None
+    model: str | None = None
+    """The model that is limited, unless the provider's whole account is."""
     until: int | None = None
     """When it resets or is next tried, in milliseconds since the epoch."""
     command: str | None = None

@@ -188,6 +188,7 @@ export interface Blocker {
   shorthands?: Record<string, string>;
   freeform?: boolean;
   provider?: string;
+  model?: string;
   until?: number;
   command?: string;
   beforeCommand?: string;

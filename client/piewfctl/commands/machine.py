@@ -113,7 +113,7 @@ def providers(client: Client, options: Namespace) -> None:
     print_table([head, *map(_provider_row, machine.providers)])
     for each in machine.providers:
         if each.detail:
-            print(printable(f"\n{each.account.provider} said: {each.detail}", keep="\n"))
+            print(printable(f"\n{each.account.model or each.account.provider} said: {each.detail}", keep="\n"))
     return None
 
 

@@ -11,8 +11,8 @@ from piewf_protocol import events
 from piewf_protocol.agents import Refused
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Delay, RefusalCause, Trouble
-from piewfd.engine.governor.circuit import read_refusal
-from piewfd.engine.governor.governor import Governor
+from piewfd.engine.governor.governor import Governor, Permit
+from piewfd.engine.governor.refusals import read_refusal
 from piewfd.engine.governor.scheduler import Slot
 from piewfd.operations.agent.access import Deferred, Route
 from piewfd.operations.context import OperationContext
@@ -37,7 +37,7 @@ class WaitQueue:
 
         A remote agent has no routes, and waits only for the daily cap.
         """
-        accounts = [route.account for route in routes[:1]]
+        accounts = routes[0].scopes if routes else ()
         governor, is_first = self.governor, routes not in self._waits
         with anyio.move_on_after(seconds) as scope:
             self._waits.setdefault(routes, set()).add(scope)
@@ -59,7 +59,7 @@ class WaitQueue:
     def unblock_all(self) -> None:
         """Unblock and wake every waiting agent, since a resume may have brought another key or other fallbacks."""
         for routes in filter(None, self._waits):
-            self.governor.unblock(routes[0].account)
+            self.governor.unblock(routes[0])
             self._wake(routes)
 
     def _review(self) -> None:
@@ -103,8 +103,8 @@ class GovernedAccess:
         self.route = next((each for each in routes if each.model == current), routes[0])
         self._held_route: Route | None = None
         self._has_permit = False
-        self._epoch = 0
-        """The circuit's epoch when the agent's last request was allowed."""
+        self._permit: Permit = dict.fromkeys(self.route.scopes, 0)
+        """The permit for the agent's last request, even once it is returned."""
         self._refusal: tuple[RefusalCause, str] | None = None
 
     # The `ModelAccess` interface
@@ -132,7 +132,7 @@ class GovernedAccess:
             raise Deferred
 
     def replied(self) -> None:
-        self._governor.replied(self.route.account, self._epoch)
+        self._governor.replied(self._permit)
         self.between_requests()
 
     def between_requests(self) -> None:
@@ -151,7 +151,7 @@ class GovernedAccess:
         self._refusal = counted, message
         self._return_permit()
         if counted != "fault" and counted != "request":
-            governor.refused(account, self._epoch, counted, refusal)
+            governor.refused(self._permit, counted, refusal)
         governor.agents.grant_slots()
         await governor.durable()
         return counted not in ("fault", "request")
@@ -175,7 +175,7 @@ class GovernedAccess:
             raise Deferred
         later = self._routes[self._routes.index(self.route) + 1 :]
         # A blocked fallback would only send the agent back here.
-        if fallback := next((each for each in later if self._governor.circuit(each.account).until <= now()), None):
+        if fallback := next((each for each in later if self._governor.blocked_until(each) <= now()), None):
             self._fail_over(fallback, detail)
             raise Deferred
         if self._governor.circuit(self.route.account).answered_at:
@@ -213,12 +213,11 @@ class GovernedAccess:
         return self._has_permit
 
     def _take_permit(self, route: Route) -> None:
-        self._governor.requests[route.account] += 1
-        self._has_permit, self._epoch = True, self._governor.circuit(route.account).epoch
+        self._has_permit, self._permit = True, self._governor.take_permit(route)
 
     def _return_permit(self) -> None:
-        if self._held_route and self._has_permit:
-            self._governor.requests[self._held_route.account] -= 1
+        if self._has_permit:
+            self._governor.return_permit(self._permit)
         self._has_permit = False
 
     async def _wait(self, seconds: float | None) -> None:
@@ -256,13 +255,14 @@ class GovernedAccess:
 
     def _probe_or_give_up(self) -> None:
         """Fail the agent, unless the block predates its run: the plan may have been upgraded, so try once more."""
-        account = self._governor.choose(self.key).account
-        circuit, limit = self._governor.circuit(account), self._governor.settings.max_wait_seconds
+        route = self._governor.choose(self.key)
+        scope = self._governor.limiting_scope(route)
+        circuit, limit = self._governor.circuit(scope), self._governor.settings.max_wait_seconds
         if circuit.blocked_at < self._run_started_at:
-            return self._governor.unblock(account)
+            return self._governor.unblock(route)
         raise WorkflowError(
             Code.PROVIDER_UNAVAILABLE,
-            f"{account.provider} is unavailable until {local_time(circuit.until)} ({circuit.detail}). "
+            f"{scope.model or scope.provider} is unavailable until {local_time(circuit.until)} ({circuit.detail}). "
             f"That is past `max_wait_seconds` in daemon.toml, which is {limit:g}. "
             "Retry the run then, or give the agent `fallbacks`.",
         )

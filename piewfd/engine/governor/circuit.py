@@ -1,27 +1,17 @@
-"""Reads a provider's errors, and decides how many requests one account may be sent, and when. All functions are pure.
+"""Decides how many requests an account, or one of its models, may be sent, and when. All functions are pure.
 
 A rate-limit error shrinks the window of concurrent requests to those still in flight, which the provider has just
-accepted. With none in flight, or when the provider names a wait, the account is blocked for a while. Successful replies
+accepted. With none in flight, or when the provider names a wait, the circuit is blocked for a while. Successful replies
 widen the window again.
-
-A status alone says little: a 429 may be a spent quota, a 400 a bad key, and an error in mid-stream comes after a 200.
 """
 
-import re
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
-from piewf_protocol.agents import Refused
-from piewf_protocol.governor import RefusalCause, Trouble
+from piewf_protocol.governor import Trouble
 
-_QUOTA_MS = 5 * 60_000  # A wait this long means that a quota is spent, not that requests came too fast.
-_LONGEST_MS = 400 * 86_400_000
 _MINUTE = 60_000
 _PAUSES: dict[Trouble, tuple[int, int]] = {
     "rate_limit": (500, _MINUTE),
@@ -38,7 +28,7 @@ _DETAIL_LENGTH = 300
 
 
 class Circuit(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One account's state. It is stored in `governor.json`, and its times are in milliseconds since the epoch."""
+    """The state of an account or a model, as `governor.json` stores it. Times are in milliseconds since the epoch."""
 
     answered_at: int = msgspec.field(default=0, name="heard_at")
     """When the provider last answered, even with a refusal. It is 0 if it never has."""
@@ -82,13 +72,18 @@ def answered(circuit: Circuit, now: int) -> Circuit:
     return replace(circuit, answered_at=now)
 
 
-def replied(circuit: Circuit, epoch: int, now: int) -> Circuit:
-    """Record a successful reply, which ends any block and may widen the window."""
+def passed(circuit: Circuit, epoch: int, now: int) -> Circuit:
+    """Record that a request got past this circuit's trouble, which ends any block."""
     circuit = answered(circuit, now)
     if epoch != circuit.epoch:
         return circuit
-    circuit = replace(circuit, trouble=None, detail="", since=0, until=0, resets=False, strikes=0)
-    if circuit.window is None:
+    return replace(circuit, trouble=None, detail="", since=0, until=0, resets=False, strikes=0)
+
+
+def replied(circuit: Circuit, epoch: int, now: int) -> Circuit:
+    """Record a successful reply, which ends any block and may widen the window."""
+    circuit = passed(circuit, epoch, now)
+    if epoch != circuit.epoch or circuit.window is None:
         return circuit
     if circuit.window >= _MAX_WINDOW or now - circuit.narrowed_at > _MEMORY_MS:
         return Circuit(answered_at=now, epoch=epoch)
@@ -101,7 +96,7 @@ def replied(circuit: Circuit, epoch: int, now: int) -> Circuit:
 def refused(
     circuit: Circuit, trouble: Trouble, detail: str, wait_ms: int | None, *, epoch: int, in_flight: int, now: int
 ) -> Circuit:
-    """Record a refusal, which narrows the window or blocks the account. `in_flight` counts the other requests."""
+    """Record a refusal, which narrows the window or blocks the circuit. `in_flight` counts the other requests."""
     if trouble != "unreachable":
         circuit = answered(circuit, now)
     if trouble == "rate_limit":
@@ -147,103 +142,3 @@ def _narrowed(circuit: Circuit, in_flight: int, now: int) -> Circuit:
     window = max(1, min(in_flight, circuit.window or in_flight))
     patience = min(2 * circuit.patience, _MAX_PATIENCE) if circuit.stride else circuit.patience
     return replace(circuit, window=window, narrowed_at=now, replies=0, stride=0, patience=patience)
-
-
-def _any(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
-
-
-_NO_CONNECTION = _any(
-    r"\bE(CONNREFUSED|NOTFOUND|AI_AGAIN|HOSTUNREACH|NETUNREACH|NETDOWN)\b", "getaddrinfo", "connect (ETIMEDOUT|timeout)"
-)
-_LOST = _any(
-    r"^terminated|connection.?(error|lost|closed|refused|reset)|network.?error|fetch failed|other side closed",
-    r"socket hang up|\bE(CONNRESET|CONNABORTED|PIPE|TIMEDOUT)\b|timed out|websocket.?(closed|error)",
-)
-# A bad request's error may quote anything that was in it, so these two match whole phrases only.
-_LOGIN = _any(
-    r'"authentication_error"|"invalid_api_key"|API_KEY_INVALID|API key (not valid|expired)\.',
-    "OAuth refresh failed|OAuth token has been revoked|Provider is not configured|Run '?/login",
-)
-_NO_CREDIT = _any(
-    "your credit balance is too low|you have reached your [a-z ]*usage limits|you.re out of extra usage",
-    "you exceeded your current quota|insufficient_quota|billing_hard_limit_reached|key limit exceeded",
-)
-_NEVER_FITS = _any("request too large", "is not available on the .* plan", r"\blimit: 0\b")
-_PER_MINUTE = _any("per.?minute", r"\bper min\b")
-_PER_DAY = _any("per.?(day|month)")
-_QUOTA = _any(
-    "quota|usage.?limit|credit balance|insufficient.(funds|credit|balance)|billing|allowance|extra usage",
-    "out of budget|spend(ing)? (limit|cap)|reached (your monthly|today's)",
-)
-_RATE = _any("rate.?limit|too many requests|throttl|resource.?exhausted|rate increased too quickly")
-_OVERLOAD = _any("overloaded|server_busy|high demand|at capacity")
-
-_UNITS = {"ms": 1, "mil": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_AMOUNT = r"(\d{1,12}(?:\.\d{1,12})?) ?(ms|mil|s|m|h|d)[a-z]*"
-_DURATION = re.compile(
-    rf'(?:(?:again|retry|resets?) (?:in|after) ~?|retryDelay[\\": ]+)((?:{_AMOUNT},? ?)+)', re.IGNORECASE
-)
-_TIMESTAMP = re.compile(
-    r"(?:regain access on|resets? (?:at|on)) (\d{4}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:Z| UTC)"
-)
-_EPOCH = re.compile(r'resets_at[\\": ]+(\d{10})\b')
-
-
-@dataclass(frozen=True)
-class Refusal:
-    cause: RefusalCause
-    detail: str = ""
-    wait_ms: int | None = None
-    """The wait that the provider asked for, if any."""
-
-
-def read_refusal(report: Refused, now: int) -> Refusal:
-    """Classify a failed request. A rate limit that asks for a long wait counts as a spent quota."""
-    stated = _stated_wait(report, now)
-    wait_ms = round(min(stated, _LONGEST_MS)) if stated is not None and stated > 0 else None
-    cause = _cause(report)
-    return Refusal("quota" if cause == "rate_limit" and (wait_ms or 0) >= _QUOTA_MS else cause, report.message, wait_ms)
-
-
-def _cause(report: Refused) -> RefusalCause:
-    status, text = report.status if report.status != 200 else None, report.message
-    if status is None and _NO_CONNECTION.search(text):
-        return "unreachable"
-    if status is None and _LOST.search(text):
-        return "cut_off"
-    if status == 401 or _LOGIN.search(text):
-        return "login"
-    if status in (503, 529) or (status not in range(400, 429) and _OVERLOAD.search(text)):
-        return "rate_limit"
-    if _NEVER_FITS.search(text):
-        return "request"
-    is_limit = status == 429 or (status is None and _RATE.search(text))
-    if is_limit and _PER_DAY.search(text):
-        return "quota"
-    if is_limit and _PER_MINUTE.search(text):  # Google calls these quotas too
-        return "rate_limit"
-    if status == 402 or _NO_CREDIT.search(text):
-        return "quota"
-    if status in (None, 429) and _QUOTA.search(text) and "e.g. check quota" not in text:
-        return "quota"
-    if is_limit:
-        return "rate_limit"
-    return "fault" if (status or 0) >= 500 or (report.is_transient and status in (None, 408, 409)) else "request"
-
-
-def _stated_wait(report: Refused, now: int) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(report.headers["retry-after-ms"])
-    with suppress(KeyError, ValueError):
-        return float(report.headers["retry-after"]) * 1000
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(report.headers["retry-after"]).timestamp() * 1000 - now
-    if found := _EPOCH.search(report.message):
-        return int(found[1]) * 1000 - now
-    if found := _TIMESTAMP.search(report.message):
-        with suppress(ValueError):
-            return datetime.fromisoformat(f"{found[1]}T{found[2]}").replace(tzinfo=UTC).timestamp() * 1000 - now
-    if found := _DURATION.search(report.message):
-        return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_AMOUNT, found[1].lower()))
-    return None

@@ -5,14 +5,18 @@ from collections.abc import Callable, Sequence
 
 from piewf_protocol.governor import Account, Delay, ProviderState, Trouble
 from piewfd.engine.governor import circuit as policy
-from piewfd.engine.governor.circuit import Circuit, Refusal
+from piewfd.engine.governor.circuit import Circuit
 from piewfd.engine.governor.daily_spend import DailySpend
+from piewfd.engine.governor.refusals import Refusal
 from piewfd.engine.governor.scheduler import Scheduler
 from piewfd.model.state import RunState
 from piewfd.operations.agent.access import Route
 from piewfd.settings.daemon import DaemonSettings
 from piewfd.system.clock import midnight_after, now
 from piewfd.system.concurrency import Condition
+
+Permit = dict[Account, int]
+"""The epoch of each circuit that has allowed a request, with the account's before the model's."""
 
 _SESSION_AGENTS = 16
 _UNTRIED = Circuit()
@@ -76,6 +80,18 @@ class Governor:
     def circuit(self, account: Account) -> Circuit:
         return self.circuits.get(account, _UNTRIED)
 
+    def scopes(self, route: Route) -> tuple[Account, ...]:
+        """Return whose limits apply to a route. A fallback may be free, so its account's credit does not hold it."""
+        is_exempt = route.shares_account and self.circuit(route.account).trouble == "quota"
+        return route.scopes[1:] if is_exempt else route.scopes
+
+    def limiting_scope(self, route: Route) -> Account:
+        """Return the route's account or its model, whichever is blocked until later."""
+        return max(self.scopes(route), key=lambda scope: self.circuit(scope).until)
+
+    def blocked_until(self, route: Route) -> int:
+        return self.circuit(self.limiting_scope(route)).until
+
     @property
     def is_over_cap(self) -> bool:
         cap = self.settings.daily_cost_usd
@@ -86,19 +102,19 @@ class Governor:
         moment, first = now(), routes[0]
         if not first.is_fallback and self.circuit(first.account).trouble == "login":
             return first
-        return min(routes, key=lambda route: max(self.circuit(route.account).until, moment))
+        return min(routes, key=lambda route: max(self.blocked_until(route), moment))
 
     def allows_request(self, route: Route) -> bool:
-        """Tell whether the route's account and the daily cap allow one more request."""
-        limit = policy.request_limit(self.circuit(route.account), now())
-        return self.requests[route.account] < limit and not self.is_over_cap
+        """Tell whether the route's account, its model and the daily cap allow one more request."""
+        limits = ((scope, policy.request_limit(self.circuit(scope), now())) for scope in self.scopes(route))
+        return all(self.requests[scope] < limit for scope, limit in limits) and not self.is_over_cap
 
     def is_below_ceilings(self, route: Route) -> bool:
         return all(self.working_agents[name] < self._ceilings[name] for name in route.names if name in self._ceilings)
 
     def exceeds_max_wait(self, routes: Sequence[Route], waiting_since: int) -> bool:
         limit_ms = self.settings.max_wait_seconds * 1000
-        circuit = self.circuit(self.choose(routes).account)
+        circuit = self.circuit(self.limiting_scope(self.choose(routes)))
         return not self.is_over_cap and policy.exceeds_max_wait(circuit, waiting_since, limit_ms, now())
 
     def delay(self, routes: Sequence[Route]) -> Delay | None:
@@ -108,14 +124,17 @@ class Governor:
             return Delay("daily_cost_usd", message, until=midnight_after(now()), resets=True)
         if not routes:
             return None
-        account = self.choose(routes).account
-        circuit = self.circuit(account)
+        route = self.choose(routes)
+        scope = self.limiting_scope(route)
+        circuit = self.circuit(scope)
         if circuit.trouble:
-            place = f" at {account.address}" if circuit.trouble == "unreachable" else ""
-            message = f"{account.provider} {_DESCRIPTIONS[circuit.trouble]}{place} ({circuit.detail})."
-            return Delay(circuit.trouble, message, account.provider, circuit.until, circuit.resets)
-        if circuit.window and self.requests[account] >= circuit.window:
-            return Delay("rate_limit", f"{account.provider} {_DESCRIPTIONS['rate_limit']}.", account.provider)
+            place = f" at {scope.address}" if circuit.trouble == "unreachable" else ""
+            message = f"{scope.model or scope.provider} {_DESCRIPTIONS[circuit.trouble]}{place} ({circuit.detail})."
+            return Delay(circuit.trouble, message, scope.provider, circuit.until, circuit.resets, scope.model)
+        for scope in self.scopes(route):
+            if (window := self.circuit(scope).window) and self.requests[scope] >= window:
+                message = f"{scope.model or scope.provider} {_DESCRIPTIONS['rate_limit']}."
+                return Delay("rate_limit", message, scope.provider, model=scope.model)
         return None
 
     def next_unblock_at(self) -> int | None:
@@ -125,10 +144,13 @@ class Governor:
         return min([*times, *([midnight_after(moment)] if self.is_over_cap else [])], default=None)
 
     def providers(self) -> list[ProviderState]:
-        """Describe each account that has a circuit, a request in flight or a waiting agent."""
+        """Describe each account that has a circuit, a request in flight or a waiting agent, and its limited models."""
         states = []
-        for account in sorted({*self.circuits, *+self.requests, *+self.waiting}, key=repr):
+        known = {*self.circuits, *+self.requests, *+self.waiting}
+        for account in sorted(known, key=lambda each: (each.provider, each.address, each.credential, each.model or "")):
             it, counts = self.circuit(account), (self.requests[account], self.waiting[account])
+            if account.model and not it.trouble and not it.window:
+                continue
             status, until = it.trouble or ("ok" if it.answered_at else "unknown"), it.until or None
             states.append(ProviderState(account, status, *counts, it.window, until, it.resets, it.detail or None))
         return states
@@ -145,18 +167,34 @@ class Governor:
     def answered(self, account: Account) -> None:
         self._update_circuit(account, policy.answered(self.circuit(account), now()))
 
-    def replied(self, account: Account, epoch: int) -> None:
-        self._update_circuit(account, policy.replied(self.circuit(account), epoch, now()))
+    def take_permit(self, route: Route) -> Permit:
+        permit = {scope: self.circuit(scope).epoch for scope in self.scopes(route)}
+        self.requests.update(permit.keys())
+        return permit
 
-    def refused(self, account: Account, epoch: int, trouble: Trouble, refusal: Refusal) -> None:
+    def return_permit(self, permit: Permit) -> None:
+        self.requests.subtract(permit.keys())
+
+    def replied(self, permit: Permit) -> None:
+        for scope, epoch in permit.items():
+            if scope.model is None or scope in self.circuits:  # A model gets a circuit when it is first refused.
+                self._update_circuit(scope, policy.replied(self.circuit(scope), epoch, now()))
+
+    def refused(self, permit: Permit, trouble: Trouble, refusal: Refusal) -> None:
+        """Record a refusal against the account or the model. Its permit must have been returned."""
+        widest = next(iter(permit))
+        scope = widest if refusal.is_account_wide else next(reversed(permit))
+        if scope != widest:  # To learn of a model's limit, it has reached the provider and logged in.
+            self._update_circuit(widest, policy.passed(self.circuit(widest), permit[widest], now()))
         # `now` rounds down, which would end a wait a little before the time that the provider stated.
-        facts = {"epoch": epoch, "in_flight": self.requests[account], "now": now() + 1}
-        circuit = policy.refused(self.circuit(account), trouble, refusal.detail, refusal.wait_ms, **facts)
-        self._update_circuit(account, circuit)
+        facts = {"epoch": permit[scope], "in_flight": self.requests[scope], "now": now() + 1}
+        circuit = policy.refused(self.circuit(scope), trouble, refusal.detail, refusal.wait_ms, **facts)
+        self._update_circuit(scope, circuit)
 
-    def unblock(self, account: Account) -> None:
-        if account in self.circuits:
-            self._update_circuit(account, policy.unblocked(self.circuits[account], now()))
+    def unblock(self, route: Route) -> None:
+        for scope in self.scopes(route):
+            if scope in self.circuits:
+                self._update_circuit(scope, policy.unblocked(self.circuits[scope], now()))
 
     def _update_circuit(self, account: Account, circuit: Circuit) -> None:
         before, self.circuits[account] = self.circuit(account), circuit

@@ -24,6 +24,13 @@ class Route(NamedTuple):
     thinking: str
     account: Account
     is_fallback: bool = False
+    shares_account: bool = False
+    """Whether it is a fallback for a model of the same account."""
+
+    @property
+    def scopes(self) -> tuple[Account, Account]:
+        """The whole account and its one model, each of which has limits."""
+        return self.account, replace(self.account, model=self.model)
 
     @property
     def names(self) -> tuple[str, str]:
@@ -68,5 +75,5 @@ async def routes_of(prepared: AgentPrepared, options: AgentOptions, resolver: Ag
     for model, thinking in chain.items():
         account = await resolver.catalog.account(await resolver.project(), model)
         is_shared = any(each.account == account for each in routes)
-        routes.append(Route(model, thinking, replace(account, model=model) if is_shared else account, bool(routes)))
+        routes.append(Route(model, thinking, account, bool(routes), is_shared))
     return tuple(routes)

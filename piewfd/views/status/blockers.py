@@ -79,7 +79,7 @@ def _delay_blocker(run: RunState, delay: Delay) -> Blocker:
         words += " To go on now, raise it in daemon.toml."
     remedy = {"login": "Log in with /login in Pi, or export a new key; then", "quota": "To try now"}.get(delay.kind)
     blocker = _resume_blocker(delay.kind, f"{words} {remedy}", run) if remedy else Blocker(delay.kind, words)
-    return replace(blocker, provider=delay.provider, until=delay.until)
+    return replace(blocker, provider=delay.provider, model=delay.model, until=delay.until)
 
 
 def question_blocker(run: RunState, question: QuestionAsked) -> Blocker:

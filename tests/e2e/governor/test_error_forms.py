@@ -111,7 +111,7 @@ def test_each_error_leads_to_its_own_kind_of_wait(world, maker):
 
     found = states(world)
     for number, (form, state, seconds) in enumerate(maker.forms):
-        seen = found[f"p{number}"]
+        seen = found.get(f"p{number}/echo") or found[f"p{number}"]
         assert (seen.state, seen.resets) == (state, seconds is not None), (form, seen)
         if seconds:
             assert began + seconds - 90 < seen.until / 1000 < time.time() + seconds + 90, (form, seen)

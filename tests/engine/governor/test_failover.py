@@ -9,6 +9,8 @@ from tests.support.providers import add_provider, refusing, waits_on
 from tests.support.world import bash, refusal
 
 QUOTA = refusing(429, "You exceeded your current quota.")
+NO_CREDIT = refusing(402, "Insufficient credits.")
+LONG_CONTEXT = refusing(429, "Extra usage is required for long context requests.")
 
 
 def models(engine):
@@ -19,7 +21,9 @@ def refuse_echo(engine, response, after=0):
     engine.model.refuse = lambda request, _: response if request.model == "echo" and request.turn >= after else None
 
 
-@pytest.mark.parametrize("response", [QUOTA, refusing(429, retry_after=30), refusing(529), refusing(500)])
+@pytest.mark.parametrize(
+    "response", [QUOTA, NO_CREDIT, LONG_CONTEXT, refusing(429, retry_after=30), refusing(529), refusing(500)]
+)
 def test_an_agent_goes_on_in_its_session_with_its_fallback_and_says_so(engine, response):
     refuse_echo(engine, response, after=1)
     task = json.dumps(f"Work.\n{bash('echo once >> marks')}")

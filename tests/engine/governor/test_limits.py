@@ -4,6 +4,8 @@ import json
 import time
 from itertools import pairwise
 
+import pytest
+
 from piewf_protocol.methods import Pause, Stop
 from tests.support.children import Child
 from tests.support.providers import fan_out, in_turn, refusing, states, waits_on
@@ -50,6 +52,50 @@ def test_a_quota_stops_every_run_until_its_reset_and_a_crash_does_not_shorten_th
     assert (engine.result(first), engine.result(second)) == ("echo:First.", "echo:Second.")
     assert len(times) == 3 and times[1] >= times[0] + 20
     assert states(engine)["scripted"].state == "ok"
+
+
+@pytest.mark.parametrize("limit", [refusing(429, retry_after=7200), refusing(529, retry_after=200)])
+def test_one_models_limit_holds_up_no_other_model(engine, limit):
+    engine.model.refuse = lambda request, _: limit if request.model == "echo" else None
+    limited = engine.launch('return agent("Limited.")')
+    [blocker] = until(lambda: engine.status(limited).waiting_on)
+    began = time.time()
+
+    assert engine.value(fan_out(4, "@sleep 1000", '{ model: "scripted/other:off" }')) == 4
+    assert (time.time() - began < 100, engine.model.peak, engine.tasks.count("Limited.")) == (True, 4, 1)
+    assert (blocker.provider, blocker.model) == ("scripted", "scripted/echo")
+    assert {name: each.state for name, each in states(engine).items()} == {
+        "scripted": "ok",
+        "scripted/echo": blocker.kind,
+    }
+
+
+@pytest.mark.parametrize(("status", "kind"), [(401, "login"), (402, "quota")])
+def test_a_refused_login_and_a_lack_of_credit_hold_up_every_model(engine, status, kind):
+    engine.model.refuse = lambda *_: refusing(status, retry_after=3600)
+    waits_on(engine, engine.launch('return agent("First.")'), kind)
+    second = engine.launch('return agent("Second.", { model: "scripted/other:off" })')
+    assert (waits_on(engine, second, kind).model, engine.tasks) == (None, ["First."])
+
+
+def test_a_probe_that_meets_a_models_limit_shows_that_the_login_works_again(engine):
+    engine.model.refuse = in_turn(refusing(401), refusing(429, retry_after=7200))
+    assert engine.value('return agent("Go.", { fallbacks: ["scripted/other"] })') == "echo:Go."
+    assert [request.model for request in engine.model.requests] == ["echo", "echo", "other"]
+
+
+def test_a_block_that_an_earlier_release_saved_for_a_whole_account_still_holds(engine):
+    engine.value('await agent("Warm up.")')
+    account, later = states(engine)["scripted"].account, int(time.time() + 7200) * 1000
+    engine.stop_daemon()
+    key = {"provider": "scripted", "address": account.address, "credential": account.credential}
+    block = {"heard_at": 1, "trouble": "quota", "since": later, "closed_at": 1, "until": later, "epoch": 1}
+    engine.write(engine.store / "governor.json", {"circuits": [[key, block], [key | {"model": "scripted/b"}, block]]})
+
+    run = engine.launch('return agent("Go.")')
+    assert waits_on(engine, run, "quota").until == states(engine)["scripted/b"].until == later
+    engine.resume(run)
+    assert (engine.result(run), states(engine)["scripted"].state) == ("echo:Go.", "ok")
 
 
 def test_a_quota_with_no_reset_is_probed_by_one_agent_which_is_told_to_continue_once(engine):
