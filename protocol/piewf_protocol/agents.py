@@ -142,6 +142,26 @@ class SystemPrompt(TaggedMessage, frozen=True, tag="systemPrompt"):
     text: str
 
 
+class PromptPrefix(Message, frozen=True):
+    """A beginning of a prompt at which the provider caches it."""
+
+    key: str
+    """A hash that is equal for prompts that are equal this far."""
+    tokens: int
+    """An estimate."""
+
+
+class Requesting(TaggedMessage, frozen=True, tag="requesting"):
+    """The session is about to ask a model whose provider caches prompts, and waits for `Proceed`."""
+
+    prefixes: list[PromptPrefix]
+    """Shortest first."""
+
+
+class Responding(TaggedMessage, frozen=True, tag="responding"):
+    """The response that `Requesting` announced has begun, so others can read its prompt from the cache."""
+
+
 class Replied(TaggedMessage, frozen=True, tag="replied"):
     """The model has finished a reply."""
 
@@ -249,7 +269,7 @@ class Failed(TaggedMessage, frozen=True, tag="failed"):
 
 
 class Proceed(TaggedMessage, frozen=True, tag="proceed"):
-    """Opens a `Gate`, or leaves a `Refused` request to the harness's own retries."""
+    """Opens a `Gate`, lets a request be sent, or leaves a `Refused` request to the harness's own retries."""
 
 
 class Retry(TaggedMessage, frozen=True, tag="retry"):
@@ -277,6 +297,6 @@ class ChildResponse(TaggedMessage, frozen=True, tag="childResponse"):
 
 
 _Progress = SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren
-_Question = Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild
-SessionEvent = _Progress | _Question | Answered | Failed
+_Question = Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild
+SessionEvent = _Progress | Responding | _Question | Answered | Failed
 SessionReply = Proceed | Retry | Verdict | Steer | ChildResponse

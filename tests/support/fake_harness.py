@@ -214,6 +214,9 @@ class _Session:
         self._is_admitted = False
         while self._steering:
             transcript.add_note(self._steering.pop(0))
+        if await (rules := anyio.Path(request.cwd, "AGENTS.md")).exists():
+            prefix = agents.PromptPrefix(request.model, tokens=len(await rules.read_text()) // 4)
+            await self._ask(agents.Requesting([prefix]))
         try:
             reply = await self._model.reply(self._model_request(), self._catalog.url(request.model))
         except ProviderError as error:
@@ -222,6 +225,7 @@ class _Session:
             if isinstance(await self._ask(refused), agents.Retry):
                 return
             raise WorkflowError(Code.AGENT_FAILED, f"{request.model}: {error}") from None
+        self._events.put_nowait(agents.Responding())
         calls = [
             {"type": "toolCall", "id": uuid.uuid4().hex[:8], "name": tool, "arguments": json.loads(arguments)}
             for tool, arguments in reply.calls

@@ -1,6 +1,6 @@
 """Admits a run's agents to their providers: each one's reservation and permits, and the queue in which they wait."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
@@ -8,10 +8,11 @@ import anyio
 from msgspec.structs import replace
 
 from piewf_protocol import events
-from piewf_protocol.agents import Refused
+from piewf_protocol.agents import PromptPrefix, Refused
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Delay, RefusalCause, Trouble
 from piewfd.engine.governor.governor import Governor, Permit
+from piewfd.engine.governor.prompt_cache import LONGEST_WAIT_SECONDS, Claim
 from piewfd.engine.governor.refusals import read_refusal
 from piewfd.engine.governor.scheduler import Slot
 from piewfd.operations.agent.access import Deferred, Route
@@ -105,6 +106,7 @@ class GovernedAccess:
         self._has_permit = False
         self._permit: Permit = dict.fromkeys(self.route.scopes, 0)
         """The permit for the agent's last request, even once it is returned."""
+        self._cache_claim: Claim | None = None
         self._refusal: tuple[RefusalCause, str] | None = None
 
     # The `ModelAccess` interface
@@ -130,6 +132,21 @@ class GovernedAccess:
             self._context.emit(events.AgentContinued(path=self._agent.path))
         if self._switch_to_held_route():
             raise Deferred
+
+    async def wait_for_cache(self, prefixes: Sequence[PromptPrefix]) -> None:
+        deadline = anyio.current_time() + LONGEST_WAIT_SECONDS
+        while True:
+            self._cache_claim = Claim(self._governor.prompt_cache, self.route.account, prefixes)
+            with anyio.CancelScope(deadline=deadline) as waiting:
+                if await self._cache_claim.wait_for_writer():
+                    return
+            if waiting.cancelled_caught:
+                return
+            await self.before_turn()  # The writer may have been refused, which then holds for this request too.
+
+    def responding(self) -> None:
+        if self._cache_claim:
+            self._cache_claim.fulfil()
 
     def replied(self) -> None:
         self._governor.replied(self._permit)
@@ -219,6 +236,9 @@ class GovernedAccess:
         if self._has_permit:
             self._governor.return_permit(self._permit)
         self._has_permit = False
+        if self._cache_claim:
+            self._cache_claim.release()
+        self._cache_claim = None
 
     async def _wait(self, seconds: float | None) -> None:
         self._on_wait()

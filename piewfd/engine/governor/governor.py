@@ -7,6 +7,7 @@ from piewf_protocol.governor import Account, Delay, ProviderState, Trouble
 from piewfd.engine.governor import circuit as policy
 from piewfd.engine.governor.circuit import Circuit
 from piewfd.engine.governor.daily_spend import DailySpend
+from piewfd.engine.governor.prompt_cache import PromptCache
 from piewfd.engine.governor.refusals import Refusal
 from piewfd.engine.governor.scheduler import Scheduler
 from piewfd.model.state import RunState
@@ -38,6 +39,7 @@ class Governor:
         # They admit nothing until the settings are read, and what recovered runs have spent is known.
         self.agents = Scheduler(0, _SESSION_AGENTS)
         self.commands = Scheduler(0)
+        self.prompt_cache = PromptCache()
         self.requests: Counter[Account] = Counter()
         self.waiting: Counter[Account] = Counter()
         self.working_agents: Counter[str] = Counter()

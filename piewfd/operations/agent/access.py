@@ -1,10 +1,11 @@
 """The models that an agent may use, and the interface through which the governor admits its requests."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from piewf_protocol.agents import Refused
+from piewf_protocol.agents import PromptPrefix, Refused
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import AgentPrepared
 from piewf_protocol.governor import Account
@@ -49,6 +50,12 @@ class ModelAccess(Protocol):
 
     async def before_turn(self) -> None:
         """Wait until the open session may make its next request."""
+
+    async def wait_for_cache(self, prefixes: Sequence[PromptPrefix]) -> None:
+        """Wait while another request writes a prefix of this one's prompt to the provider's cache."""
+
+    def responding(self) -> None:
+        """Record that the response has begun, so that others can read its prompt from the cache."""
 
     def replied(self) -> None:
         """Record that a request has succeeded."""

@@ -73,6 +73,13 @@ class TurnLoop:
                 self.log_spending(event.spent)
             case agents.SystemPrompt():
                 context.emit(events.AgentPrompted(path=path, system_prompt=context.pack(event.text, repeats=True)))
+            case agents.Requesting():
+                if not self._is_held:
+                    with self.time_limit.paused():
+                        await self.access.wait_for_cache(event.prefixes)
+                session.send(agents.Proceed())
+            case agents.Responding():
+                self.access.responding()
             case agents.Replied():
                 context.emit(events.AgentReplied(path=path, text=context.pack(event.text)))
                 self.log_spending(event.spent)

@@ -7,7 +7,7 @@ export const FRAME_LIMIT = 67108864;
 export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
 export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
 export type FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed;
-export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. An agent's session can be resumed afterwards. */
@@ -392,7 +392,7 @@ export interface Problem {
   source?: string;
 }
 
-/** Opens a `Gate`, or leaves a `Refused` request to the harness's own retries. */
+/** Opens a `Gate`, lets a request be sent, or leaves a `Refused` request to the harness's own retries. */
 export interface Proceed {
   type: "proceed";
 }
@@ -404,6 +404,12 @@ export interface Project {
   extensions: string[];
   pinId?: string;
   trustedByDefault?: boolean;
+}
+
+/** A beginning of a prompt at which the provider caches it. */
+export interface PromptPrefix {
+  key: string;
+  tokens: number;
 }
 
 /** A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow. */
@@ -463,6 +469,12 @@ export interface RequestEnvelope {
   request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
 }
 
+/** The session is about to ask a model whose provider caches prompts, and waits for `Proceed`. */
+export interface Requesting {
+  type: "requesting";
+  prefixes: PromptPrefix[];
+}
+
 /** Run the validators of the settings, and return the target of each of these dynamic aliases. */
 export interface ResolveSettings {
   type: "resolveSettings";
@@ -473,9 +485,14 @@ export interface ResolveSettings {
   model: string | null;
 }
 
+/** The response that `Requesting` announced has begun, so others can read its prompt from the cache. */
+export interface Responding {
+  type: "responding";
+}
+
 export interface ResponseEnvelope {
   exchange: number;
-  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 }
 
 /** Tells a `Refused` session to send a `Gate` at once, because the governor decides when it tries again. */

@@ -77,6 +77,7 @@ export type GateHook = (
 export class RequestGate {
   readonly #session: AgentSession;
   readonly #pisStream: Agent["streamFunction"];
+  #send: Agent["streamFunction"];
   #permit: "none" | "granted" | "used" = "none";
   #savedReply: AssistantMessage | undefined;
 
@@ -85,6 +86,7 @@ export class RequestGate {
     const { agent } = session;
     this.#session = session;
     this.#pisStream = agent.streamFunction;
+    this.#send = agent.streamFunction;
     const halt = () => {
       const member = session.isCompacting ? "emitting session_before_compact" : "calling Agent.prepareRequest";
       const failure = incompatible(`began a model request without ${member}, so no budget could stop it`);
@@ -102,7 +104,7 @@ export class RequestGate {
       if (this.#permit !== "granted") throw halt();
       const saved = this.#savedReply;
       [this.#permit, this.#savedReply] = ["used", undefined];
-      return saved ? streamOf(saved) : stream(model, context, options);
+      return saved ? streamOf(saved) : this.#send(model, context, options);
     });
     const guardedStream = agent.streamFunction;
     session.subscribe(({ type }) => {
@@ -113,6 +115,11 @@ export class RequestGate {
       if (this.#permit === "none" && !["error", "aborted"].includes(event.message.stopReason)) halt();
       this.#permit = "none";
     });
+  }
+
+  /** Wrap the function that sends each request that has passed the gate. Compactions and replays do not use it. */
+  wrapRequests(wrap: Wrapper<Agent["streamFunction"]>): void {
+    this.#send = wrap(this.#send);
   }
 
   /** Let the current compaction make its requests. It gets Pi's own function, by which Pi decides how to sign in. */
@@ -136,6 +143,11 @@ export class RequestGate {
 /** Wrap the hook that runs after each turn, and that can end the agent's loop. */
 export function wrapFinishTurn(agent: Agent, wrap: Wrapper<Agent["finishTurn"]>): void {
   patch(agent, "Agent", "finishTurn", wrap);
+}
+
+/** Wrap the hook that turns the transcript into what the model is shown, for one request. */
+export function wrapTransformContext(agent: Agent, wrap: Wrapper<Agent["transformContext"]>): void {
+  patch(agent, "Agent", "transformContext", wrap);
 }
 
 /** Wrap the hook that sees the status and headers of each response from a provider. */

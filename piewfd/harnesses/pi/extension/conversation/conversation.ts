@@ -10,6 +10,7 @@ import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { WorkflowAgentMessage } from "pi-extensible-workflows";
+import { sharePromptCache } from "../cache/sharing.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { haltOnUncaught } from "../extension-errors.ts";
 import { type GateHook, RequestGate, wrapFinishTurn } from "../pi-internals.ts";
@@ -187,6 +188,7 @@ export class Conversation {
 
     const hasUser = this.#terminal !== undefined;
     this.#gate = new RequestGate(session, this.#exchange, (...turn) => this.#prepareRequest(...turn), hasUser);
+    sharePromptCache(session, this.#gate, this.#exchange);
     wrapFinishTurn(agent, (finishTurn) => async (turn, signal) => {
       const decision = await finishTurn?.(turn, signal);
       if (transcript.isFinished(turn.message)) this.#validator.onTurnEnd(turn.message, turn.toolResults);

@@ -4,7 +4,8 @@
  * A loader is never shared, because disposing of a session makes its loader's extensions stale for all who use them.
  */
 
-import { dirname, resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { dirname, join, relative, resolve } from "node:path";
 import {
   type AgentSession,
   createCodemodeExtension,
@@ -84,9 +85,9 @@ export async function loadForAgent(
       skills: found.skills.filter((skill) => skillPaths.includes(skill.filePath)),
     }),
     agentsFilesOverride: ({ agentsFiles }) => ({
-      agentsFiles: checkoutContextFiles(request, agentsFiles).filter(({ path }) =>
-        request.contextFiles.includes(scopeOf(path, request.cwd)),
-      ),
+      agentsFiles: checkoutContextFiles(request, agentsFiles)
+        .filter(({ path }) => request.contextFiles.includes(scopeOf(path, request.cwd)))
+        .map((file) => ({ ...file, path: pathInAnyCheckout(file.path, request.cwd) })),
     }),
   });
   await loader.reload();
@@ -98,6 +99,14 @@ export async function loadForAgent(
 function scopeOf(contextFile: string, cwd: string): ContextScope {
   const folder = dirname(contextFile);
   return folder === resolve(getAgentDir()) ? "global" : folder === resolve(cwd) ? "cwd" : "project";
+}
+
+/** Name a repository's context file relative to `cwd`, so that the system prompt is the same in all its worktrees. */
+function pathInAnyCheckout(contextFile: string, cwd: string): string {
+  for (let folder = resolve(cwd); folder !== dirname(contextFile); folder = dirname(folder)) {
+    if (folder === dirname(folder) || existsSync(join(folder, ".git"))) return contextFile;
+  }
+  return relative(cwd, contextFile);
 }
 
 /** Shut a session down. Afterwards it neither writes nor spends, even if an extension never finished shutting down. */

@@ -1,0 +1,127 @@
+"""Like agents write their shared prefix once. The cache is a mock of Anthropic's published rules."""
+
+import pytest
+
+from piewfd.engine.governor.prompt_cache import LONGEST_WAIT_SECONDS
+from tests.support.apis.anthropic import Anthropic
+from tests.support.apis.openai import Completions, Responses
+from tests.support.providers import fan_out, in_turn
+from tests.support.world import until
+
+RULES = "Keep every function short, and test it.\n" * 1000
+RULES_TOKENS = len(RULES) // 4
+IN_WORKTREES = """return await Promise.all(["a", "b", "c"].map((name) =>
+    withWorktree(name, async ({ path }) => [path, await agent(`Work on ${name}.`)])));"""
+APPENDER = """export default (pi) =>
+    pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\\n\\nMind the gap.` }));"""
+
+
+@pytest.fixture(autouse=True)
+def _rules(world):
+    world.write("AGENTS.md", RULES)
+    world.commit("Add rules")
+
+
+def slow_to_begin(server):
+    server.before_response = lambda request: server.hold("first token")
+    return server
+
+
+def all_ready(world, run, agents):
+    until(lambda: len(world.events(run, "agent.prompted")) >= agents)
+
+
+def all_in_flight(server, agents):
+    until(lambda: server.in_flight == agents)
+    spread = server.requests[-1].arrived - server.requests[-agents].arrived
+    assert spread < LONGEST_WAIT_SECONDS, "They came only when their wait ran out."
+
+
+def writers(world, run):
+    """How many requests wrote the rules to the cache."""
+    return sum(event["spent"].get("cacheWrite", 0) > RULES_TOKENS for event in world.events(run, "agent.spent"))
+
+
+def test_siblings_wait_until_the_first_response_begins_and_no_longer(world, serve):
+    server = slow_to_begin(serve(Anthropic()))
+    run = world.launch(fan_out(8, "@hold rest"))
+    all_ready(world, run, 8)
+    server.release("first token")
+    all_in_flight(server, 8)
+    server.release("rest")
+
+    assert world.result(run) == 8
+    assert writers(world, run) == 1
+
+
+@pytest.mark.parametrize("extension", [None, APPENDER], ids=["plain", "with an extension's own prompt"])
+def test_agents_in_worktrees_share_the_prefix_and_each_knows_its_folder(world, serve, extension):
+    if extension:
+        world.write(world.agent_folder / "extensions" / "appender.js", extension)
+    server = slow_to_begin(serve(Anthropic()))
+    run = world.launch(IN_WORKTREES)
+    all_ready(world, run, 3)
+    server.release("first token")
+    folders = {said.removeprefix("echo:"): path for path, said in world.result(run)}
+    later = world.ended('await agent("Work in the launch folder.")')
+    folders["Work in the launch folder."] = world.project
+
+    assert (writers(world, run), writers(world, later)) == (1, 0)
+    for request in server.requests:
+        [task] = request.texts("user")
+        assert request.system.endswith(f"<cwd>\n{folders[task]}\n</cwd>")
+        assert f'<project_instructions path="AGENTS.md">\n{RULES}' in request.system
+        assert ("Mind the gap." in request.sent["system"][0]["text"]) == bool(extension)
+
+
+@pytest.mark.parametrize("reason", ["it is cached already", "it is short", "the provider has no cache"])
+def test_nobody_waits_for_a_prefix_if(world, serve, reason):
+    api = Anthropic()
+    if reason == "the provider has no cache":
+        api.prices = (("input", 3), ("output", 15), ("cacheRead", 0), ("cacheWrite", 0))
+    server = serve(api)
+    if reason == "it is short":
+        world.write("AGENTS.md", "Be brief.")
+    elif reason == "it is cached already":
+        world.value('await agent("Go first.")')
+    slow_to_begin(server)
+    run = world.launch(fan_out(4))
+
+    all_in_flight(server, 4)
+    server.release("first token")
+    assert world.result(run) == 4
+
+
+def test_when_the_writer_is_refused_the_others_wait_out_the_limit_and_one_of_them_writes(world, serve):
+    server = serve(Anthropic())
+    limit = server.api.error(429, "Slow down.")._replace(headers={"retry-after": "1"})
+    server.refuse = in_turn(limit)
+    run = world.launch(fan_out(4))
+
+    assert world.result(run) == 4
+    refused, *served = server.requests
+    assert all(each.arrived - refused.arrived >= 1 for each in served)
+    assert (len(served), writers(world, run)) == (4, 1)
+
+
+@pytest.mark.parametrize("api", [Responses, Completions])
+def test_like_agents_have_one_cache_key(world, serve, api):
+    server = serve(api(), compat={"promptCacheKeyMode": "enabled"})
+    world.value(IN_WORKTREES)
+    world.value('await agent("Differ.", { systemPromptAppend: "Be terse." })')
+
+    *like, other = [request.sent["prompt_cache_key"] for request in server.requests]
+    assert len(like) == 3
+    assert len(set(like)) == 1
+    assert other not in like
+    assert len({request.system.rpartition("<cwd>")[0] for request in server.requests[:3]}) == 1
+
+
+def test_a_gateway_with_anthropic_s_marks_gets_one_before_the_folder(world, serve):
+    server = serve(Completions(), compat={"cacheControlFormat": "anthropic"})
+    world.value('await agent("Go.")')
+
+    shared, folder = server.requests[0].sent["messages"][0]["content"]
+    assert RULES in shared["text"]
+    assert shared["cache_control"] == {"type": "ephemeral"}
+    assert folder == {"type": "text", "text": f"<cwd>\n{world.project}\n</cwd>"}
