@@ -7,11 +7,12 @@ import pytest
 from tests.support.apis.anthropic import Anthropic
 from tests.support.apis.bedrock import Bedrock
 from tests.support.apis.codex import Codex
+from tests.support.apis.google import Gemini
 from tests.support.apis.openai import Completions, Responses
 from tests.support.world import bash
 
 
-@pytest.mark.parametrize("api", [Anthropic, Bedrock, Codex, Completions, Responses])
+@pytest.mark.parametrize("api", [Anthropic, Bedrock, Codex, Completions, Gemini, Responses])
 def test_an_agent_talks_runs_a_tool_and_gives_its_result(world, serve, api):
     server = serve(api())
     task = f"Look.\n@say Looking.\n{bash('cat README.md')}"
