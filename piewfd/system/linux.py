@@ -12,12 +12,21 @@ from typing import NamedTuple
 
 sync_data = os.fdatasync
 
+# A Python has only the calls that the C library had where it was built, and conda's is built on a very old one.
+_libc = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC = 1
+
 
 def sync_file_systems(*folders: Path | str) -> None:
     """Flush the whole file systems that hold `folders` to disk. This blocks."""
     for descriptor in _one_for_each_device(folders):
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        _checked(_libc.syncfs(descriptor))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def _one_for_each_device(folders: Iterable[Path | str]) -> Iterator[int]:
@@ -40,7 +49,7 @@ def boot_id() -> bytes:
 @contextmanager
 def memory_file(content: bytes) -> Iterator[int]:
     """Open a file that holds `content` and touches no disk, for a child's input."""
-    with open(os.memfd_create("input"), "w+b") as file:
+    with open(_checked(_libc.memfd_create(b"input", _MFD_CLOEXEC)), "w+b") as file:
         file.write(content)
         file.seek(0)
         yield file.fileno()
@@ -66,16 +75,6 @@ def peer_has_closed(connection: socket.socket) -> bool:
     except OSError:
         return True
     return False
-
-
-@contextmanager
-def exit_descriptor(child: int) -> Iterator[int]:
-    """Open a descriptor that becomes readable when the child exits. The caller still has to reap the child."""
-    descriptor = os.pidfd_open(child)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def pipe_capacity(pipe: int) -> int:

@@ -1,8 +1,10 @@
 """Starts child processes, captures their output, and ends them together with their descendants."""
 
+import asyncio
+import errno
 import math
 import os
-import selectors
+import resource
 import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
@@ -11,14 +13,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from typing import Literal
+from typing import Any, Literal, Self
 
 import anyio
 import psutil
 from anyio.abc import Process
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from piewfd.system.linux import exit_descriptor, pipe_capacity
+from piewfd.system.linux import pipe_capacity
 from piewfd.system.secrets import redact_output
 
 PROCESS_TAG = "PIEWF_OPERATION"
@@ -27,6 +29,10 @@ PROCESS_TAG = "PIEWF_OPERATION"
 GRACE_SECONDS = 1.0
 
 _CHUNK_BYTES = 64 * 1024
+_COMMAND_DESCRIPTORS = 3  # Its two pipes, and perhaps a file for its input.
+_DESCRIPTOR_RETRY_SECONDS = 0.2
+_DISCARD_SECONDS = 10
+_SHORT_SECONDS = 0.02
 _LATE_SECONDS = 0.1  # Allows for the last output of `> >(tee log)`, which the shell does not wait for.
 _LATE_BYTES = 1024 * 1024  # Keeps a background process from failing a finished command by flooding its output.
 _SMALL_OUTPUT_BYTES = 1024 * 1024
@@ -74,6 +80,8 @@ class Output:
     """The variables whose values are redacted from `text` and `last_line`."""
     is_complete: bool = False
     """Whether the capture has finished."""
+    awaits_descriptors: bool = False
+    """Whether the command cannot start yet, because no file descriptors are free."""
 
     def text(self, stream: Literal["stdout", "stderr"]) -> str:
         return redact_output(bytes(getattr(self, stream)), self.secrets).decode(errors="replace")
@@ -86,31 +94,38 @@ class Output:
 
 
 async def capture(
-    command: Sequence[str], output: Output, *, cwd: Path | str, env: Mapping[str, str], limit: int, stdin: int = DEVNULL
+    command: Sequence[str],
+    output: Output,
+    *,
+    cwd: Path | str,
+    env: Mapping[str, str],
+    limit: int,
+    stdin: int = DEVNULL,
+    seconds: float | None = None,
 ) -> int | None:
     """Run a command until it exits or has printed `limit` bytes. Return its exit code, or None if it was killed.
 
-    A process that it leaves in the background may go on printing, and that output is discarded.
+    Raise `TimeoutError` once it has run for `seconds`. A process that it leaves in the background may go on printing,
+    and that output is discarded.
     """
-    # This uses Popen because asyncio's transports, tasks and thread cost more than a short command does.
     await checkpoint_if_cancelled()
-    process = Popen(  # noqa: ASYNC220 - It blocks only until the exec, as asyncio's own does.
-        command, stdin=stdin, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True, bufsize=0
-    )
-    assert process.stdout and process.stderr
-    with process:
+    with await _start(command, output, stdin=stdin, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env) as process:
+        finished = False
         try:
-            pipes = {process.stdout.fileno(): output.stdout, process.stderr.fileno(): output.stderr}
-            await _drain(process.pid, pipes, output, limit)
-            if output.overflowed:
-                return None
-            code = await _wait_for_exit(process)
-            return code if code >= 0 else None
+            with _Reader(process, output, limit) as reader, reader.until_overflow:
+                with anyio.fail_after(seconds):
+                    with anyio.move_on_after(_SHORT_SECONDS):  # Most commands are over by then, and need no thread.
+                        await reader.closed.wait()
+                    await _wait_for_exit(process)
+                await reader.finish()
+            finished = not output.overflowed
         finally:
-            if process.returncode is None:
+            output.is_complete = True
+            if not finished:
                 with anyio.CancelScope(shield=True):
                     await _end_group(process.pid, partial(_wait_for_exit, process))
                     await _wait_for_exit(process)
+    return process.returncode if finished and process.returncode >= 0 else None
 
 
 async def run_command(
@@ -118,46 +133,94 @@ async def run_command(
 ) -> tuple[int | None, Output]:
     """Run a command that prints little, and return its exit code and its output. Raise `TimeoutError` if it is late."""
     output = Output()
-    with anyio.fail_after(seconds):
-        return await capture(command, output, cwd=cwd, env=env, limit=_SMALL_OUTPUT_BYTES, stdin=stdin), output
+    code = await capture(command, output, cwd=cwd, env=env, limit=_SMALL_OUTPUT_BYTES, stdin=stdin, seconds=seconds)
+    return code, output
 
 
-async def _drain(pid: int, pipes: dict[int, bytearray], output: Output, limit: int) -> None:
-    """Read the pipes until the process has exited. Each is taken out of `pipes` when its last writer closes it."""
+def room_for_commands() -> int:
+    """Return how many commands may run at once, so that half of the descriptors are left for logs and clients."""
+    return max(1, descriptor_limit() // 2 // _COMMAND_DESCRIPTORS)
 
-    def read(pipe: int, size: int = _CHUNK_BYTES) -> int:
-        chunk = os.read(pipe, size)
-        pipes[pipe].extend(chunk)
-        if not chunk:
-            selector.unregister(pipe)
-            del pipes[pipe]
-        output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
-        output.overflowed = len(output.stdout) + len(output.stderr) > limit
-        return len(chunk)
 
-    try:
-        with selectors.DefaultSelector() as selector, exit_descriptor(pid) as exited:
-            for descriptor in (*pipes, exited):
-                selector.register(descriptor, selectors.EVENT_READ)
-            while exited in selector.get_map() and not output.overflowed:
-                await anyio.wait_readable(selector.fileno())
-                for key, _ in selector.select(0):
-                    if key.fd == exited:
-                        selector.unregister(exited)
-                    else:
-                        read(key.fd)
-            if not pipes or output.overflowed:
-                return
-            # All that the process printed is in the pipes by now, and one read empties a pipe.
-            late = sum(read(key.fd, pipe_capacity(key.fd)) for key, _ in selector.select(0))
+def descriptor_limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+async def _start(command: Sequence[str], output: Output, **options: Any) -> "Popen[bytes]":
+    """Start a process in its own group. If no descriptors are free, keep trying: nothing reports when one is closed."""
+    while True:
+        try:
+            # This uses Popen because asyncio's transports, tasks and thread cost more than a short command does.
+            return Popen(command, start_new_session=True, bufsize=0, **options)  # noqa: ASYNC220 - as asyncio's own
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+        output.awaits_descriptors = True
+        await anyio.sleep(_DESCRIPTOR_RETRY_SECONDS)
+        output.awaits_descriptors = False
+
+
+class _Reader:
+    """Copies what a process prints into an `Output`, during a `with` block."""
+
+    def __init__(self, process: "Popen[bytes]", output: Output, limit: int) -> None:
+        assert process.stdout and process.stderr
+        self.closed = anyio.Event()
+        """Set when no process can print any more."""
+        self.until_overflow = anyio.CancelScope()
+        self._pipes = {process.stdout.fileno(): output.stdout, process.stderr.fileno(): output.stderr}
+        self._output, self._limit = output, limit
+        self._late_limit = math.inf
+        self._loop = asyncio.get_running_loop()
+
+    def __enter__(self) -> Self:
+        for pipe in self._pipes:
+            os.set_blocking(pipe, False)
+            self._loop.add_reader(pipe, self._read, pipe)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    async def finish(self) -> None:
+        """Read the last output of a process that has exited."""
+        for pipe in list(self._pipes):  # All that it printed is in the pipes by now, and one read empties a pipe.
+            self._read(pipe, pipe_capacity(pipe))
+        if self._pipes and not self._output.overflowed:
+            self._late_limit = self._size + _LATE_BYTES
             with anyio.move_on_after(_LATE_SECONDS, shield=True):
-                while pipes and late < _LATE_BYTES and not output.overflowed:
-                    await anyio.wait_readable(selector.fileno())
-                    late += sum(read(key.fd) for key, _ in selector.select(0))
-        for pipe in () if output.overflowed else pipes:
+                await self.closed.wait()
+        self._stop()
+        for pipe in () if self._output.overflowed else self._pipes:
+            os.set_blocking(pipe, True)
             await _discard_the_rest(pipe)
-    finally:
-        output.is_complete = True
+
+    @property
+    def _size(self) -> int:
+        return len(self._output.stdout) + len(self._output.stderr)
+
+    def _read(self, pipe: int, size: int = _CHUNK_BYTES) -> None:
+        output = self._output
+        try:
+            chunk = os.read(pipe, size)
+        except BlockingIOError:
+            return
+        self._pipes[pipe].extend(chunk)
+        output.tail = (output.tail + chunk)[-_TAIL_BYTES:]
+        output.overflowed = self._size > self._limit
+        if not chunk:
+            self._loop.remove_reader(pipe)
+            del self._pipes[pipe]
+        if not self._pipes:
+            self.closed.set()
+        if output.overflowed:
+            self.until_overflow.cancel()
+        if output.overflowed or self._size > self._late_limit:
+            self._stop()
+
+    def _stop(self) -> None:
+        for pipe in self._pipes:
+            self._loop.remove_reader(pipe)
 
 
 async def _discard_the_rest(pipe: int) -> None:
@@ -166,17 +229,15 @@ async def _discard_the_rest(pipe: int) -> None:
     The `cat` has no process tag, so `sweep` spares it and a process that is being ended can still print.
     """
     command, env = ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"], {"PATH": os.environ.get("PATH", os.defpath)}
-    with anyio.CancelScope(shield=True):
-        await anyio.run_process(
-            command, stdin=pipe, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env=env, start_new_session=True, check=False
-        )
+    with anyio.move_on_after(_DISCARD_SECONDS, shield=True):
+        shell = await _start(command, Output(), stdin=pipe, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env=env)
+        await _wait_for_exit(shell)
 
 
-async def _wait_for_exit(process: "Popen[bytes]") -> int:
+async def _wait_for_exit(process: "Popen[bytes]") -> None:
+    """Wait in a thread that does not count towards the limit on threads, since a command may run for hours."""
     if process.poll() is None:
-        with exit_descriptor(process.pid) as exited:
-            await anyio.wait_readable(exited)
-    return process.wait()
+        await anyio.to_thread.run_sync(process.wait, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
 
 
 async def _end_group(leader: int, wait: Callable[[], Awaitable[object]]) -> None:

@@ -240,3 +240,20 @@ def test_a_graphs_last_hook_finishes_its_work_in_the_background(world, gate):
     gate.open()
 
     until((world.project / "uploaded").exists)
+
+
+@pytest.mark.cold
+def test_commands_and_git_work_on_a_python_that_lacks_newer_system_calls(world):
+    """conda's Python is built against an old C library, and has none of these."""
+    lacking = ["pidfd_open", "P_PIDFD", "memfd_create", "copy_file_range"]
+    removal = f"import os\nfor name in {lacking}: vars(os).pop(name, None)\n"
+    site = world.write(world.root / "site" / "sitecustomize.py", removal).parent
+    world.output("daemon", "start", env={**world.env, "PYTHONPATH": str(site)})
+
+    codes = world.value("""
+        await withWorktree("w", () => shell("echo new > file"));
+        const commands = Array.from({ length: 50 }, (_, n) => shell(`sleep 0.05; exit ${n}`));
+        return (await Promise.all(commands)).map(({ exitCode }) => exitCode);
+    """)
+
+    assert codes == list(range(50))

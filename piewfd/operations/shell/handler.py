@@ -5,6 +5,7 @@ A nonzero exit is a result. Only a command that could not finish is a failure.
 
 import errno
 import signal
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import anyio
@@ -17,7 +18,7 @@ from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler
 from piewfd.operations.remote.wire import ENV_LIMIT, not_remote
 from piewfd.operations.shell.invocation import CommandOptions, ShellOptions, invoke, values_in
-from piewfd.settings.options import bad_option, read_options, seconds
+from piewfd.settings.options import bad_option, read_options
 from piewfd.system.processes import Output
 from piewfd.system.secrets import redact_output
 
@@ -120,19 +121,18 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
     await context.flush()
 
     try:
-        with anyio.move_on_after(seconds(options.timeout_ms)) as deadline:
-            exit_code = await _spawn(context, command, options, output)
+        exit_code = await _spawn(context, command, options, output)
     except anyio.get_cancelled_exc_class():
         _log_aborted(context, "cancelled", output)
         raise
-    if deadline.cancelled_caught:
+    except TimeoutError:
         _log_aborted(context, "timeout", output)
         await context.end_processes()
         raise WorkflowError(
             Code.SHELL_FAILED,
             f"`{context.operation.title}` timed out after {options.timeout_ms} ms. "
             f"Raise its `timeoutMs`, or make it quicker.{_last_line(output)}",
-        )
+        ) from None
     result = _result(exit_code, output)
     if output.overflowed or len(msgspec.json.encode(result)) > VALUE_LIMIT:
         _log_aborted(context, "output", output)
@@ -151,7 +151,7 @@ async def _run(context: OperationContext, command: str, options: CommandOptions,
 async def run_unlogged(context: OperationContext, command: str, options: CommandOptions) -> dict[str, Json]:
     """Run a command without logging it, as part of another operation's work."""
     output = Output()
-    with anyio.move_on_after(seconds(options.timeout_ms)):
+    with suppress(TimeoutError):
         return _result(await _spawn(context, command, options, output), output)
     raise WorkflowError(Code.SHELL_FAILED, f"It timed out after {options.timeout_ms} ms.")
 
@@ -167,6 +167,8 @@ async def _spawn(context: OperationContext, command: str, options: CommandOption
     secrets = output.secrets = values_in("\n".join(templates), context.env)
     try:
         return await invoke(context, command, options, output)
+    except TimeoutError:
+        raise
     except OSError as error:
         named = f" ({error.filename})" if error.filename and str(error.filename) != context.cwd else ""
         advice = " Pass long text in a file." if error.errno == errno.E2BIG else ""

@@ -15,7 +15,7 @@ import anyio
 from piewf_protocol.base import VALUE_LIMIT, Message, QueueName
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.context import OperationContext
-from piewfd.settings.options import Milliseconds, Text
+from piewfd.settings.options import Milliseconds, Text, seconds
 from piewfd.system.processes import PROCESS_TAG, Output, capture
 from piewfd.workspaces.git import without_repository_variables
 
@@ -50,7 +50,10 @@ class CommandOptions(ShellOptions, frozen=True):
 
 
 async def invoke(context: OperationContext, command: str, options: CommandOptions, output: Output) -> int | None:
-    """Run a command's process, inside the run's sandbox if it has one, and return its exit code."""
+    """Run a command's process, inside the run's sandbox if it has one, and return its exit code.
+
+    Raise `TimeoutError` if it exceeds its `timeoutMs`, which does not count a wait for file descriptors.
+    """
     launcher, own = context.env, options.env
     if options.templated:
         command, references = by_reference(command, launcher)
@@ -70,7 +73,10 @@ async def invoke(context: OperationContext, command: str, options: CommandOption
         arguments = [*_INTERPRETERS[options.language], command]
         if bwrap:
             arguments, env = bwrap.wrap(arguments, context.cwd, env)
-        return await capture(arguments, output, cwd=context.cwd, env=env, limit=VALUE_LIMIT, stdin=stdin)
+        timeout = seconds(options.timeout_ms)
+        return await capture(
+            arguments, output, cwd=context.cwd, env=env, limit=VALUE_LIMIT, stdin=stdin, seconds=timeout
+        )
 
 
 def environment(
