@@ -15,6 +15,7 @@ from piewfd.operations.agent.access import Route
 from piewfd.settings.daemon import DaemonSettings
 from piewfd.system.clock import midnight_after, now
 from piewfd.system.concurrency import Condition
+from piewfd.system.processes import room_for_commands
 
 Permit = dict[Account, int]
 """The epoch of each circuit that has allowed a request, with the account's before the model's."""
@@ -56,7 +57,7 @@ class Governor:
     def configure(self, settings: DaemonSettings) -> None:
         self.settings, self._ceilings = settings, {name.lower(): most for name, most in settings.ceilings.items()}
         self.agents.resize(settings.max_agents)
-        self.commands.resize(settings.max_commands)
+        self.commands.resize(min(settings.max_commands, room_for_commands()))
         self.note_change()
 
     def note_change(self) -> None:

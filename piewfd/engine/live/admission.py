@@ -3,6 +3,7 @@
 Four things hold an operation back: a question that was asked before it, a pause, the budget, and the governor.
 """
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -23,6 +24,7 @@ from piewfd.operations.context import OperationContext, OverBudget, Pool
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.journal import Journal
 from piewfd.system.concurrency import Condition
+from piewfd.system.processes import room_for_commands
 
 _RUN_COMMANDS = 128
 
@@ -63,6 +65,12 @@ class RunAdmission:
                 yield
             finally:
                 del self.slots[operation.path]
+
+    @property
+    def lacks_descriptors(self) -> bool:
+        """Whether another command would be queued only because of the limit on file descriptors."""
+        own, shared, wanted = self._commands, self._governor.commands, self._governor.settings.max_commands
+        return 0 < own.limit <= own.active < _RUN_COMMANDS or shared.capacity <= shared.active < wanted
 
     def model_access(self, context: OperationContext, routes: Routes) -> GovernedAccess:
         slot = self.slots[context.path]
@@ -121,7 +129,7 @@ class RunAdmission:
         is_paused = self._state.state in ("pausing", "paused")
         for queue in (self._agents, self._remote_agents):
             queue.allow(0 if is_paused else self._state.config.settings.concurrency)
-        self._commands.allow(0 if is_paused else _RUN_COMMANDS)
+        self._commands.allow(0 if is_paused else min(_RUN_COMMANDS, math.ceil(room_for_commands() / 2)))
 
     def _held_by_question(self, operation: Operation) -> bool:
         """Tell whether an open question was asked before the operation. A branch that was answered since goes on."""

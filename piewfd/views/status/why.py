@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from piewfd.views.status.blockers import needs_person
 
 _MOST_NAMED = 5
 _NOUNS = {"agent": "agent", "shell": "command"}
+_MORE_DESCRIPTORS = "To run more at once, raise `ulimit -Hn`, or LimitNOFILE under systemd, and restart the daemon."
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class OutsideFacts:
     session_agents: int | None = None
     ceilings: Mapping[str, int] = field(default_factory=dict)
     """By provider or model, in lower case."""
+    descriptor_limit: int = 0
+    lacks_descriptors: bool = False
+    """Whether that limit keeps the run's queued commands from starting."""
+    awaiting_descriptors: Collection[str] = ()
+    """The paths of the commands that were admitted, and then found no descriptor free."""
     retries: Sequence[Summary] = ()
     overtaken_by: str | None = None
 
@@ -44,7 +50,7 @@ def reasons(run: RunState, waiting_on: list[Blocker], outside: OutsideFacts, now
         return [*map(_retry_reason, outside.retries), _end_reason(run, outside.overtaken_by)]
     found = [_blocker_reason(run, each) for each in waiting_on]
     if run.state not in INACTIVE:
-        found += [*_stall_reasons(run, now), *_work_reasons(run), *_queue_reasons(run, outside)]
+        found += [*_stall_reasons(run, now), *_work_reasons(run, outside), *_queue_reasons(run, outside)]
     idle = Reason("running", "The workflow is deciding what comes next.", advice=[advice("To follow it", "watch", run)])
     return sorted(found, key=lambda reason: not reason.needs_person) or [idle]
 
@@ -116,8 +122,8 @@ def _stall_reasons(run: RunState, now: int) -> Iterator[Reason]:
             yield Reason("stalled", message, advice=[restart, *inspection_advice(run, agent)], needs_person=True)
 
 
-def _work_reasons(run: RunState) -> Iterator[Reason]:
-    working = _at_work(run)
+def _work_reasons(run: RunState, outside: OutsideFacts) -> Iterator[Reason]:
+    working = [each for each in _at_work(run) if each.path not in outside.awaiting_descriptors]
     details = [_describe_activity(each) for each in working[:_MOST_NAMED]]
     if len(working) > _MOST_NAMED:
         details.append(f"and {len(working) - _MOST_NAMED:,} more")
@@ -155,9 +161,11 @@ def _queue_reasons(run: RunState, outside: OutsideFacts) -> Iterator[Reason]:
         for each in queued
         if not (each.is_internal or each.question_name)
     )
+    causes += Counter(("command", *_descriptor_cause(outside)) for _ in outside.awaiting_descriptors)
     for (noun, kind, words), number in causes.items():
         is_shared = kind in ("max_agents", "max_commands", "ceiling")
         details = [f"A higher value in {outside.settings_file} applies at once."] if is_shared else []
+        details += [_MORE_DESCRIPTORS] if kind == "descriptors" else []
         providers, follow = Advice("For the limits", "piewfctl providers"), advice("To follow it", "watch", run)
         message = f"{_count_with_verb(number, noun)} queued{words}."
         yield Reason(kind, message, details, [providers if is_shared else follow])
@@ -175,6 +183,8 @@ def _queue_cause(
         return "queued", f" for a worker on {queued.remote.dispatch.queue}"
     if is_agent and at_work["agent"] >= (most := run.config.settings.concurrency):
         return "concurrency", f" behind the run's concurrency of {most}, which `piewfctl run --concurrency` sets"
+    if queued.request.kind == "shell" and outside.lacks_descriptors:
+        return _descriptor_cause(outside)
     if queued.request.kind == "shell" and outside.max_commands is not None:
         return "max_commands", f" behind the machine's max_commands, which is {outside.max_commands}"
     if is_agent and (queued.remote or run.config.choices.on):
@@ -190,6 +200,10 @@ def _queue_cause(
     if is_agent:
         return "queued", " until the provider accepts requests again" if run.delays else ""
     return "queued", " behind the run's other commands" if queued.request.kind == "shell" and at_work["shell"] else ""
+
+
+def _descriptor_cause(outside: OutsideFacts) -> tuple[str, str]:
+    return "descriptors", f" for file descriptors, of which the daemon may open {outside.descriptor_limit:,}"
 
 
 def _describe(operation: Operation) -> str:

@@ -17,6 +17,7 @@ from piewfd.model.state import RunState
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
 from piewfd.system.clock import now
+from piewfd.system.processes import descriptor_limit
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import as_listed, status, summary
 from piewfd.views.status.tree import tree
@@ -102,7 +103,11 @@ async def _outside_facts(run: StoredRun, supervisor: Supervisor) -> OutsideFacts
         each.capacity if each.active >= each.capacity else None for each in (governor.agents, governor.commands)
     )
     ceilings = {name.lower(): most for name, most in governor.settings.ceilings.items()}
+    live = supervisor.live.get(state.run_id)
     return OutsideFacts(
+        descriptor_limit=descriptor_limit(),
+        lacks_descriptors=live is not None and live.resources.admission.lacks_descriptors,
+        awaiting_descriptors={path for path, each in live.outputs.items() if each.awaits_descriptors} if live else (),
         settings_file=str(supervisor.services.governor_io.file),
         max_agents=agents,
         max_commands=commands,
