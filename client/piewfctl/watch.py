@@ -33,6 +33,7 @@ _STYLES: dict[DisplayState | RunDisplayState, _Style] = {
     "awaiting_input": _Style("waits for you", "bold yellow", "?"),
     "needs_person": _Style("needs you", "bold yellow", "!"),
     "stalled": _Style("stalled", "bold yellow", "!"),
+    "looping": _Style("looping", "bold yellow", "!"),
     "budget_exhausted": _Style("out of budget", "bold yellow", "!"),
     "interrupted": _Style("interrupted", "bold yellow", "!"),
     "paused": _Style("paused", "yellow", "‖"),
@@ -192,7 +193,7 @@ _BUSIEST = 3
 _MAX_EXPLAINED = 100
 _LEAST_OPERATIONS = 40
 _PRIORITY = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2, "queued": 0}
-_WORKING = ("running", "retrying", "stalled")
+_WORKING = ("running", "retrying", "stalled", "looping")
 
 NEVER_CUT: Final = "ignore"
 """The `overflow` of a line that ends in a command. The terminal wraps such a line, so that it can be copied."""
@@ -364,7 +365,7 @@ def _most_important(nodes: list[Node], room: int) -> set[str]:
 
     def priority(path: tuple[Node, ...]) -> tuple[bool, int, int]:
         node = path[-1]
-        return node.stalled, _PRIORITY.get(node.state, 1), node.ended_at or 0
+        return node.stalled or node.display_state == "looping", _PRIORITY.get(node.state, 1), node.ended_at or 0
 
     kept: set[str] = set()
     for path in sorted(paths(nodes, ()), key=priority, reverse=True):

@@ -24,6 +24,7 @@ class AgentOptions(Message, frozen=True):
     output_schema: Json = UNSET
     retries: Annotated[int, Meta(ge=0)] = 0
     timeout_ms: Milliseconds | None = None
+    max_turns: Annotated[int, Meta(ge=1)] | None = None
     tools: list[str] = []
     skills: list[str] = []
     extensions: list[str] = []

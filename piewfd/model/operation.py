@@ -22,6 +22,7 @@ from piewfd.model.progress import (
     RemoteAttempt,
     TimerProgress,
 )
+from piewfd.model.repeats import Repeat
 
 OutcomeEvent = events.OperationCompleted | events.OperationReused | events.OperationFailed
 _Inheritable = events.OperationReused | events.OperationFailed
@@ -236,6 +237,19 @@ class Operation(Struct):
         is_working = self.is_agent and self.state == "running" and self.agent.attachment != "held"
         return is_working and now - self.last_event_at > STALLED_MS
 
+    @property
+    def loop(self) -> Repeat | None:
+        """The failing call that it keeps repeating, if it is an agent at work."""
+        attempts = self.agent.attempts
+        return attempts[-1].repeats.loop if attempts and self.state == "running" else None
+
+    @property
+    def steering_refusal(self) -> str | None:
+        """Why it would never read a message that is sent now, as in "is completed"."""
+        if self.outcome or self.state == "cancelled":
+            return f"is {self.state}"
+        return "has given its result" if self.agent.has_answered else None
+
     # Its outcome and cost
 
     @property
@@ -345,11 +359,13 @@ class Operation(Struct):
                 self.progress.awaited.clear()
 
     def note_power_cut(self) -> None:
-        """Count a power cut, and forget a command's exit unless its files were committed."""
+        """Count a power cut, and forget an agent's result, and a command's exit unless its files were committed."""
         if self.starts:
             self.power_cuts += 1
         if type(self.progress) is CommandProgress and not self.changes and not self.remote:
             self.progress.exited = None
+        elif type(self.progress) is AgentProgress:
+            self.progress.has_answered = False
 
     def note_end_of(self, child: "Operation") -> None:
         """Count a child as ended, and queue an agent again if it was waiting only for that one."""

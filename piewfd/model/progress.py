@@ -1,6 +1,6 @@
 """What an operation's own events say of its progress. Each family of events folds into one struct here."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from piewf_protocol import events
 from piewf_protocol.budget import Accounting
@@ -8,6 +8,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
 from piewf_protocol.terminal import Attachment
 from piewf_protocol.transport import LOCAL, SessionReference
+from piewfd.model.repeats import Repeats
 
 READ_ONLY_TOOLS = frozenset({"read", "grep", "find", "ls"})
 
@@ -26,6 +27,9 @@ class Attempt(Struct):
     """What was paid for but is missing from the session, as after a power cut."""
     saved: int | None = None
     """How many bytes of the transcript are on disk together with the files that they describe."""
+    own_turns: int = 0
+    """The turns that it took by itself, and not under a person's control."""
+    repeats: Repeats = field(default_factory=Repeats)
 
     @property
     def in_session(self) -> Accounting:
@@ -68,6 +72,10 @@ class AgentProgress(Struct):
     has_unsaved_edits: bool = False
     """Whether it has since its last saved turn."""
     steering: list[str] = []
+    steers_read: int = 0
+    """How many of those the model had been given before its latest reply."""
+    has_answered: bool = False
+    """Whether its result is final, though the operation may not have ended yet."""
     attachment: Attachment | None = None
     """Set while a terminal has its session. It survives a restart, so the next daemon waits for that terminal."""
     awaited: set[str] = set()
@@ -77,7 +85,8 @@ class AgentProgress(Struct):
         match event:  # the events of every turn come first, since each case that fails takes time
             case events.AgentReplied():
                 self.attempts[-1].turns += 1
-                self.replied_at, self.broken_replies = event.at, 0
+                self.attempts[-1].own_turns += self.attachment != "held"
+                self.replied_at, self.broken_replies, self.steers_read = event.at, 0, event.steers_read
             case events.AgentSpent():
                 self.attempts[-1].spent += event.spent
             case events.ToolStarted():
@@ -87,9 +96,9 @@ class AgentProgress(Struct):
                 if event.file:
                     self.last_file = self.writing[event.call] = event.file
             case events.ToolEnded():
-                self.tools_running.pop(event.call, None)
-                if (file := self.writing.pop(event.call, None)) and not event.failed:
-                    self.written.add(file)
+                self._end_call(event)
+            case events.AgentAnswered():
+                self.has_answered = True
             case events.AgentSaved():
                 self.attempts[-1].saved, self.has_unsaved_edits = event.length, False
             case events.AgentPrompted():
@@ -114,7 +123,7 @@ class AgentProgress(Struct):
             case events.AgentTurnEnded():
                 self.ended_at = event.position
             case events.AgentRetrying():
-                self.attempts[-1].error, self.broken_replies = event.error, 0
+                self.attempts[-1].error, self.broken_replies, self.has_answered = event.error, 0, False
             case events.AgentAttached():
                 self.attachment = "held" if event.held else "working"
             case events.AgentReleased():
@@ -122,6 +131,19 @@ class AgentProgress(Struct):
                 self.tools_running.clear()
             case events.AgentSteered():
                 self.steering.append(event.text)
+                for attempt in self.attempts[-1:]:  # whoever steers may have removed the cause
+                    attempt.repeats.clear()
+
+    def _end_call(self, event: events.ToolEnded) -> None:
+        tool, file = self.tools_running.pop(event.call, "tool"), self.writing.pop(event.call, None)
+        if file and not event.failed:
+            self.written.add(file)
+        is_harmless = tool in READ_ONLY_TOOLS or (file is not None and event.failed)
+        for attempt in self.attempts[-1:]:
+            if self.attachment == "held":
+                attempt.repeats.clear()
+            else:
+                attempt.repeats.record(tool, event.digest, attempt.turns, may_change=not is_harmless)
 
 
 class CommandProgress(Struct):

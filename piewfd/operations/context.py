@@ -56,6 +56,8 @@ class OperationContext(ABC):
     harness: Harness
     attach_requests: AttachRequests
     tool_hooks: ToolHooks | None = None
+    stall_ms: int | None = None
+    """How long the run may be silent before it fails, if it has such a limit."""
 
     # Where it runs. A resume can change these, so handlers do not keep them.
 

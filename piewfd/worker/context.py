@@ -53,7 +53,7 @@ class RemoteContext(OperationContext):
         task = self._task = checkout.task
         self.operation, self.directory, self._checkout = operation, directory, checkout
         self.run_id, self.run_name = checkout.attempt_refs.run_id, task.workflow
-        self.launch_folder = checkout.worktree.cwd
+        self.launch_folder, self.stall_ms = checkout.worktree.cwd, task.stall_ms
         self.harness, self.attach_requests = launch.harness, AttachRequests()
         self.output: Output | None = None
         self.delays: list[Delay] = []

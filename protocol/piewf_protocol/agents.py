@@ -94,6 +94,8 @@ class SessionRequest(Message, frozen=True, kw_only=True):
     worktree: InWorktree | None = None
     has_tool_hooks: bool = False
     """Whether to send a `ToolUse` for each call and each result of a tool."""
+    is_out_of_turns: bool = False
+    """Whether even its first request needs a `Gate`. It is resumed only because it may already hold a result."""
 
 
 # Events
@@ -134,6 +136,10 @@ class Metered(TaggedMessage, frozen=True, tag="metered"):
     """The session has spent more between two replies."""
 
     spent: Accounting
+
+
+class Active(TaggedMessage, frozen=True, tag="active"):
+    """A reply is streaming, or a tool is printing. It is sent at most a few times a second."""
 
 
 class SystemPrompt(TaggedMessage, frozen=True, tag="systemPrompt"):
@@ -202,6 +208,8 @@ class ToolStarted(TaggedMessage, frozen=True, tag="toolStarted"):
 class ToolEnded(TaggedMessage, frozen=True, tag="toolEnded"):
     call: str
     failed: bool
+    digest: str | None = None
+    """For a call that failed by itself, a hash of its tool and arguments."""
 
 
 class ToolUse(TaggedMessage, frozen=True, tag="toolUse"):
@@ -215,7 +223,7 @@ class ToolUse(TaggedMessage, frozen=True, tag="toolUse"):
 
 
 class Proposed(TaggedMessage, frozen=True, tag="proposed"):
-    """A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow."""
+    """A result, which waits for a `Verdict`. If it is refused, a lossless coercion may follow."""
 
     value: Json
 
@@ -280,6 +288,8 @@ class Verdict(TaggedMessage, frozen=True, tag="verdict"):
     """Says what is wrong with a `Proposed` or a `ToolUse`, or accepts it with None."""
 
     error: str | None
+    is_postponed: bool = False
+    """Whether the result is valid, but the model must first read new steering. That is not one of its tries."""
 
 
 class Steer(TaggedMessage, frozen=True, tag="steer"):
@@ -298,5 +308,5 @@ class ChildResponse(TaggedMessage, frozen=True, tag="childResponse"):
 
 _Progress = SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren
 _Question = Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild
-SessionEvent = _Progress | Responding | _Question | Answered | Failed
+SessionEvent = _Progress | Responding | Active | _Question | Answered | Failed
 SessionReply = Proceed | Retry | Verdict | Steer | ChildResponse

@@ -100,6 +100,7 @@ class Configuration(Message, frozen=True):
     model: str | None = None
     context_files: list[ContextScope] | None = None
     system_prompt: str | None = None
+    max_turns: int | None = None
 
 
 class Candidates(Message, frozen=True):

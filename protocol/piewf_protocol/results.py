@@ -167,6 +167,7 @@ class AgentStatus(Message, frozen=True):
     attempt: int | None = None
     activity: str | None = None
     stalled: bool = False
+    looping: bool = False
     """Whether it is running but has been silent for ten minutes. The daemon never ends it for that."""
     reused_from: str | None = None
     transcript: str | None = None

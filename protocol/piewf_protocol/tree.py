@@ -11,7 +11,7 @@ from piewf_protocol.terminal import Attachment
 
 Tally = dict[OperationStatus, int]
 
-DisplayState = OperationStatus | Literal["awaiting_input", "stalled", "reused"]
+DisplayState = OperationStatus | Literal["awaiting_input", "stalled", "looping", "reused"]
 """The state to show a row in. Unlike its status, it is `failed` for a command that exits with an error."""
 
 GROUP_KINDS = ("phase", "scope")

@@ -141,7 +141,7 @@ class _Session:
         self._scope = anyio.CancelScope(shield=True)  # Only `abort` ends the work.
         self._events, self._replies, self.outcome = asyncio.Queue(), asyncio.Queue(), None
         self._child_calls = itertools.count(1)
-        self._is_admitted = True
+        self._is_admitted = not request.is_out_of_turns
         self._reminders = self._invalid_results = 0
 
     async def receive(self):
@@ -262,15 +262,13 @@ class _Session:
     async def _submit(self, call):
         schema, sent = self._request.output_schema, call["arguments"]
         value = sent if schema and schema.get("type") == "object" else sent.get("result", sent)
-        if schema:
-            error = (await self._ask(agents.Proposed(value))).error
-        else:
-            error = None if isinstance(value, str) else "The result must be text."
-        if error is None:
+        is_proposed = schema or isinstance(value, str)
+        verdict = await self._ask(agents.Proposed(value)) if is_proposed else agents.Verdict("The result must be text.")
+        if (error := verdict.error) is None:
             self._transcript.add_result(value)
             return self._add_tool_result(call, "The result was accepted.")
         self._add_tool_result(call, error, failed=True)
-        self._invalid_results += 1
+        self._invalid_results += not verdict.is_postponed
         if self._invalid_results == _INVALID_RESULTS:
             raise WorkflowError(Code.RESULT_INVALID, f"The agent gave no valid result. The last: {error}")
         return None
@@ -286,7 +284,8 @@ class _Session:
         except (_ToolError, OSError) as error:
             text, failed = str(error), True
         self._add_tool_result(call, text, failed=failed)
-        self._events.put_nowait(agents.ToolEnded(call["id"], failed))
+        digest = hashlib.sha256(json.dumps([name, arguments]).encode()).hexdigest() if failed else None
+        self._events.put_nowait(agents.ToolEnded(call["id"], failed, digest))
 
     def _add_tool_result(self, call, text, *, failed=False):
         self._transcript.add_message("toolResult", text, toolCallId=call["id"], toolName=call["name"], isError=failed)

@@ -107,6 +107,7 @@ export interface AgentStatus {
   attempt?: number;
   activity?: string;
   stalled?: boolean;
+  looping?: boolean;
   reusedFrom?: string;
   transcript?: string;
   error?: Failure;
@@ -444,7 +445,7 @@ export interface Lane {
   kind: string;
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
-  displayState: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
+  displayState: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "looping" | "reused" | "stalled";
   stretches: Segment[];
   startedAt?: number;
   endedAt?: number;
@@ -573,7 +574,7 @@ export interface Node {
   kind: string;
   title: string;
   state: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child";
-  displayState?: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "reused" | "stalled";
+  displayState?: "cancelled" | "completed" | "failed" | "paused" | "queued" | "retrying" | "running" | "waiting_for_child" | "awaiting_input" | "looping" | "reused" | "stalled";
   activity?: Fact[];
   trail?: string[];
   startedAt?: number;

@@ -120,6 +120,7 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
         agent.error and agent.error.code,
         agent.reused_from and "reused",
         agent.stalled and "stalled",
+        agent.looping and "looping",
         agent.attached and ATTACHMENT_LABELS[agent.attached],
         agent.activity,
     )

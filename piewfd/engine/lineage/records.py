@@ -12,7 +12,7 @@ from piewf_protocol.scope import BRANCHES
 from piewfd.engine.lineage.dependencies import Dependencies, Node
 from piewfd.model.operation import Operation
 
-_RECOVERABLE = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.PROVIDER_UNAVAILABLE)
+_RECOVERABLE = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.AGENT_TURN_LIMIT, Code.PROVIDER_UNAVAILABLE)
 
 
 @dataclass(eq=False, slots=True)
@@ -154,7 +154,7 @@ class RecordIndex:
 
 
 def is_worth_continuing(agent: Operation) -> bool:
-    """Tell whether a retry should continue the agent's session. One that gave an invalid result starts afresh."""
+    """Tell whether a retry should continue the agent's session. After a loop or an invalid result, it does not."""
     if not agent.agent.attempts or agent.agent.attempts[-1].error or agent.has_lost_edits:
         return False
     if agent.error is None:

@@ -146,8 +146,8 @@ class _ParentSession:
     def _steer(self, child: Operation, message: str, occurrence: int | None) -> None:
         if occurrence and occurrence <= child.agent.steering.count(message):
             return
-        if child.path not in self._state.unsettled:
-            raise WorkflowError(Code.AGENT_FAILED, f"The child is {child.state}, so it can no longer be steered.")
+        if refusal := child.steering_refusal:
+            raise WorkflowError(Code.AGENT_FAILED, f"The child {refusal}, so it can no longer be steered.")
         self._journal.append(events.AgentSteered(path=child.path, text=message))
 
     async def _await(self, request: agents.AwaitChild, child: Operation) -> None:

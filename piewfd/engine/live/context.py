@@ -69,6 +69,7 @@ class LiveContext(LocalContext):
         self.spec, self.harness = resources.spec, resources.services.harness
         self.function_hosts, self.launch_functions = resources.function_hosts, created.functions
         self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
+        self.stall_ms = limit.ms if (limit := run.policy.stall_limit) else None
 
     # Where it runs
 

@@ -41,6 +41,8 @@ class AgentConfig:
     role: str | None = None
     named: str | None = None
     """The model as the call or a hook named it, which may be an alias."""
+    max_turns: int | None = None
+    """A limit from a hook, for a call that has none."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class AgentConfigResolver:
             label=None if options.label else configuration.label,
             role=role if isinstance(role, str) else None,
             named=configuration.model,
+            max_turns=configuration.max_turns,
         )
 
     async def configure(

@@ -22,6 +22,7 @@ from piewfd.operations.agent.access import Deferred, ModelAccess, routes_of
 from piewfd.operations.agent.children import refuse_children
 from piewfd.operations.agent.terminal.handover import Handover
 from piewfd.operations.agent.timeout import PausableTimeout, TimedOut
+from piewfd.operations.agent.turn_limits import TurnLimits
 from piewfd.operations.agent.turn_loop import TurnLoop, save_progress, schedule_transcript_sync
 from piewfd.operations.context import OperationContext
 from piewfd.operations.handler import Handler
@@ -33,7 +34,7 @@ from piewfd.settings.options import seconds
 from piewfd.store import layout
 from piewfd.system.secrets import redact_failure
 
-_RETRYABLE = (Code.AGENT_FAILED, Code.AGENT_TIMEOUT, Code.RESULT_INVALID)
+_RETRYABLE = (Code.AGENT_FAILED, Code.AGENT_LOOPING, Code.AGENT_TIMEOUT, Code.AGENT_TURN_LIMIT, Code.RESULT_INVALID)
 _POWER_CUT = (
     "The machine stopped while you were working, and what you did after this point is missing from the conversation. "
     "Some of it may still have taken effect, so check before you repeat anything that is not safe to do twice."
@@ -154,6 +155,7 @@ async def _prepare(request: AgentRequest, context: OperationContext) -> events.A
         label=config.label,
         role=config.role,
         named=config.named,
+        max_turns=config.max_turns,
     )
     context.emit(prepared)
     return prepared
@@ -182,6 +184,12 @@ class _Attempt:
     access: ModelAccess
     crashes: int = 0
     turn_loop: TurnLoop | None = None
+
+    @property
+    def _limits(self) -> TurnLimits:
+        progress = self.context.operation.agent
+        assert progress.prepared
+        return TurnLimits(progress.attempts[-1], self.request.options.max_turns or progress.prepared.max_turns)
 
     async def run(self) -> Json:
         while True:
@@ -235,7 +243,7 @@ class _Attempt:
                 context.harness.open(request, session_context) as opened,
                 context.children.serving(opened, self.time_limit) as session,
             ):
-                self.turn_loop = TurnLoop(context, request, session, self.time_limit, self.access)
+                self.turn_loop = TurnLoop(context, request, session, self.time_limit, self.access, self._limits)
                 return await self.turn_loop.run()
         finally:
             if self.turn_loop and (outcome := self.turn_loop.session.outcome):  # An aborted session costs money too.
@@ -272,7 +280,8 @@ class _Attempt:
             env=environment(context),
             session_file=str(context.directory / transcript),
             prompt=self.request.prompt,
-            notes=notes,
+            notes=notes + self._limits.notes(),
+            is_out_of_turns=self._limits.error() is not None,
             model=route.model,
             thinking=route.thinking,
             output_schema=self.request.options.schema,

@@ -1,7 +1,7 @@
 """The turn loop of an open session: it logs the session's events, replies to its requests, and saves its progress."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 import msgspec
@@ -16,8 +16,17 @@ from piewfd.model.progress import READ_ONLY_TOOLS
 from piewfd.operations.agent.access import ModelAccess
 from piewfd.operations.agent.terminal.requests import AttachRequested
 from piewfd.operations.agent.timeout import PausableTimeout
-from piewfd.operations.context import OperationContext
+from piewfd.operations.agent.turn_limits import TurnLimits
+from piewfd.operations.context import OperationContext, OverBudget
 from piewfd.settings.schema import validation_error
+from piewfd.system.clock import now
+
+_ACTIVITY_MS = 60_000
+_ACTIVITY_SHARE = 0.01  # of a stall limit, which is therefore as exact as this
+_STEERED = (
+    "The result was not accepted yet, because a new message for you has arrived. "
+    f"Read it and act on it, then call {agents.RESULT_TOOL} again."
+)
 
 
 @dataclass
@@ -29,6 +38,9 @@ class TurnLoop:
     session: AgentSession
     time_limit: PausableTimeout
     access: ModelAccess
+    limits: TurnLimits
+    _steers_handed_over: int = field(default=0, init=False)
+    """How many steering messages a custom transport has been given. It decides by itself when they are read."""
 
     async def run(self) -> Json:
         """Handle events until the session has its final result, and return that."""
@@ -40,6 +52,9 @@ class TurnLoop:
                 self.time_limit.stop()
             while not isinstance(event := await self.session.receive(), agents.Answered):
                 await self._handle(event, sent_notes)
+        if self._has_unread_steering:
+            title = self.context.operation.caption
+            self.context.warn(f"`{title}` had no turn left in which to read its last steering, so its result stands.")
         return event.value
 
     def log_spending(self, total: Accounting | None) -> bool:
@@ -54,6 +69,11 @@ class TurnLoop:
     def _is_held(self) -> bool:
         """Whether a person controls the agent in a terminal. Neither the timeout nor the governor applies then."""
         return self.context.operation.agent.attachment == "held"
+
+    @property
+    def _has_unread_steering(self) -> bool:
+        progress = self.context.operation.agent
+        return len(progress.steering) > max(progress.steers_read, self._steers_handed_over)
 
     async def _wait_for_setup(self) -> None:
         context, event = self.context, await self.session.receive()
@@ -80,8 +100,11 @@ class TurnLoop:
                 session.send(agents.Proceed())
             case agents.Responding():
                 self.access.responding()
+            case agents.Active():
+                self._log_activity()
             case agents.Replied():
-                context.emit(events.AgentReplied(path=path, text=context.pack(event.text)))
+                read = (sent_notes & Counter(context.operation.agent.steering)).total()
+                context.emit(events.AgentReplied(path=path, text=context.pack(event.text), steers_read=read))
                 self.log_spending(event.spent)
                 self.access.replied()
             case agents.Refused():
@@ -97,15 +120,38 @@ class TurnLoop:
             case agents.ToolStarted():
                 context.emit(events.ToolStarted(path=path, call=event.call, name=event.name, file=event.file))
             case agents.ToolEnded():
-                context.emit(events.ToolEnded(path=path, call=event.call, failed=event.failed))
+                context.emit(events.ToolEnded(path=path, call=event.call, failed=event.failed, digest=event.digest))
             case agents.ToolUse():
                 assert context.tool_hooks
                 session.send(agents.Verdict(await context.tool_hooks.check(context, event)))
             case agents.Proposed():
-                error = await anyio.to_thread.run_sync(validation_error, self.request.output_schema, event.value)
-                session.send(agents.Verdict(error))
+                session.send(await self._judge(event.value))
             case agents.Failed():
                 raise self.access.after_failure(error_of(event))
+
+    def _log_activity(self) -> None:
+        """Log a sign of life, but only as often as it takes for the agent not to seem stalled."""
+        context = self.context
+        interval = min(_ACTIVITY_MS, context.stall_ms * _ACTIVITY_SHARE) if context.stall_ms else _ACTIVITY_MS
+        if now() - context.operation.last_event_at >= interval:
+            context.emit(events.AgentActive(path=context.path))
+
+    async def _judge(self, value: Json) -> agents.Verdict:
+        """Accept a valid result, unless the agent has steering to read and a turn in which to read it."""
+        context, schema = self.context, self.request.output_schema
+        if schema is not None and (error := await anyio.to_thread.run_sync(validation_error, schema, value)):
+            return agents.Verdict(error)
+        if self._has_unread_steering and self._may_take_turn():
+            return agents.Verdict(_STEERED, is_postponed=True)
+        context.emit(events.AgentAnswered(path=context.path))
+        return agents.Verdict(None)
+
+    def _may_take_turn(self) -> bool:
+        try:
+            self.context.check_budget(launch=False)
+        except OverBudget:
+            return False
+        return self._is_held or not self.limits.error()
 
     def _log_opening(self, event: agents.Opened) -> None:
         logged = self.context.operation.agent.attempts[-1].in_session
@@ -124,11 +170,13 @@ class TurnLoop:
             self.access.between_requests()
 
     async def _open_gate(self, gate: agents.Gate, sent_notes: Counter[str]) -> None:
-        """Let the session proceed once the governor and the budget allow it, and pass on any new steering."""
+        """Let the session proceed once its limits, the governor and the budget allow it, and pass on any new notes."""
         context, is_turn = self.context, gate.before == "turn"
         if is_turn:
             with self.time_limit.paused():
                 await save_progress(context)
+        if not self._is_held and (error := self.limits.error(needs_turn=is_turn)):
+            raise error
         if is_turn and not self._is_held:
             context.check_budget(launch=False)  # Do not wait for the governor if the budget will stop the agent.
             with self.time_limit.paused():
@@ -140,11 +188,14 @@ class TurnLoop:
                 await context.before_tools()
         await context.flush()  # Nothing more is spent while the log cannot be written.
         notes = Counter(context.check_budget(launch=False) + context.operation.agent.steering)
+        notes.update([] if self._is_held else self.limits.notes())
         if is_turn and not self.request.display and context.attach_requests.get(context.path):
             raise AttachRequested
         for text in (notes - sent_notes).elements():
             self.session.send(agents.Steer(text))
         sent_notes |= notes
+        if self.limits.attempt.transport != LOCAL:
+            self._steers_handed_over = len(context.operation.agent.steering)
         self.session.send(agents.Proceed())
 
 

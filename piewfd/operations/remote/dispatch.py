@@ -123,6 +123,7 @@ class RemoteDispatcher:
             failover=agent.failover,
             after=after,
             transcript=chunk,
+            stall_ms=context.stall_ms,
         )
 
 

@@ -92,6 +92,7 @@ class TaskSpec(Message, frozen=True):
     transcript: TranscriptChunk | None
     branches: dict[str, str] = {}
     """The commit of each branch that lies in the history which is sent, by ref."""
+    stall_ms: int | None = None
 
 
 class ProgressBatch(Message, frozen=True):

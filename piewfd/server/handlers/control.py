@@ -123,9 +123,10 @@ async def steer(request: methods.Steer, peer: Peer, supervisor: Supervisor) -> A
     async with supervisor.lock_run(request.run_id) as run:
         require_owner(run.state, request.context)
         agent = agent_named(run.state, request.agent)
-        if agent.outcome or agent.state == "cancelled":
-            raise WorkflowError(Code.AGENT_FAILED, f"The agent is {agent.state}, so it can no longer be steered.")
-        if await is_remote(agent, run.state, run.journal):
+        runs_remotely = await is_remote(agent, run.state, run.journal)  # Nothing may be awaited after the next check.
+        if refusal := agent.steering_refusal:
+            raise WorkflowError(Code.AGENT_FAILED, f"The agent {refusal}, so it can no longer be steered.")
+        if runs_remotely:
             raise not_remote("Steering", "Use `piewfctl restart` or `piewfctl stop`", is_launch=False)
         await supervisor.append_events(run, events.AgentSteered(path=agent.path, text=request.text))
         return agent_status(run.state, agent, run.directory, now())

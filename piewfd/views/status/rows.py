@@ -162,7 +162,9 @@ class Grouping:
             state, shown = row.own_states
             if operation.only_waits and not operation.is_agent:
                 return state, _busiest_state(row) or "running"
-            return state, "stalled" if state == "running" and operation.is_stalled(now) else shown
+            if state == "running" and operation.is_stalled(now):
+                return state, "stalled"
+            return state, "looping" if operation.loop else shown
         state, busiest = self._group_state(row), _busiest_state(row)
         if state == "completed" and 0 < row.count_shown_as("reused") == sum(row.counts.values()):
             return state, "reused"

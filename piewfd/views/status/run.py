@@ -169,6 +169,7 @@ def agent_status(run: RunState, agent: Operation, directory: Path, now: int | No
         attempt=len(agent.agent.attempts) or None,
         activity=", ".join(agent.agent.tools_running.values()) or None,
         stalled=agent.is_stalled(now or 0),
+        looping=agent.loop is not None,
         reused_from=agent.reused_from,
         transcript=f"{directory}/{agent.agent.attempts[-1].transcript}" if agent.agent.attempts else None,
         error=agent.error,

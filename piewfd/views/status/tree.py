@@ -152,16 +152,18 @@ class _NodeBuilder:
             node = replace(node, last_line=answer[:_TEXT_LENGTH])
         elif operation.wait_until:
             node = replace(node, until=operation.wait_until)
-        return replace(node, activity=facts) if (facts := list(_activity(node))) else node
+        return replace(node, activity=facts) if (facts := list(_activity(node, operation))) else node
 
 
-def _activity(node: Node) -> Iterator[Fact]:
+def _activity(node: Node, operation: Operation) -> Iterator[Fact]:
     """Yield the facts that clients show after an operation's title."""
     is_finished = node.state in FINISHED
     if node.kind not in _FAMILIAR_KINDS:
         yield Fact(node.kind)
     if node.stalled:
         yield Fact("silent for", "warning", since=node.last_event_at)
+    if loop := operation.loop:
+        yield Fact(f"looping: {loop.tool} failed {loop.failures} times", "warning")
     if not is_finished and (node.attempt or 1) > 1:
         yield Fact(f"attempt {node.attempt}", "warning")
     if node.attached:

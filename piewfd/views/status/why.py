@@ -13,6 +13,7 @@ from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Reason
 from piewfd.model.operation import Operation
+from piewfd.model.repeats import MOST_FAILURES
 from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.advice import advice, advice_after_end, failed_operation, inspection_advice, retry_edited_advice
@@ -50,7 +51,8 @@ def reasons(run: RunState, waiting_on: list[Blocker], outside: OutsideFacts, now
         return [*map(_retry_reason, outside.retries), _end_reason(run, outside.overtaken_by)]
     found = [_blocker_reason(run, each) for each in waiting_on]
     if run.state not in INACTIVE:
-        found += [*_stall_reasons(run, now), *_work_reasons(run, outside), *_queue_reasons(run, outside)]
+        found += [*_stall_reasons(run, now), *_loop_reasons(run)]
+        found += [*_work_reasons(run, outside), *_queue_reasons(run, outside)]
     idle = Reason("running", "The workflow is deciding what comes next.", advice=[advice("To follow it", "watch", run)])
     return sorted(found, key=lambda reason: not reason.needs_person) or [idle]
 
@@ -120,6 +122,15 @@ def _stall_reasons(run: RunState, now: int) -> Iterator[Reason]:
             message = f"There has been no activity from {_describe(agent)} for {minutes} minutes{tools}."
             restart = advice("To go on from its last finished turn", "restart", run, str(agent.number))
             yield Reason("stalled", message, advice=[restart, *inspection_advice(run, agent)], needs_person=True)
+
+
+def _loop_reasons(run: RunState) -> Iterator[Reason]:
+    for agent in _at_work(run):
+        if loop := agent.loop:
+            message = f"The same `{loop.tool}` call of {_describe(agent)} has failed {loop.failures} times."
+            details = [f"It is looping, and has been told so. It fails if that reaches {MOST_FAILURES}."]
+            steer = [] if agent.remote else [advice("To help it", "steer", run, str(agent.number), "TEXT")]
+            yield Reason("looping", message, details, [*inspection_advice(run, agent), *steer])
 
 
 def _work_reasons(run: RunState, outside: OutsideFacts) -> Iterator[Reason]:

@@ -58,6 +58,8 @@ Event = (
     | AgentOpened
     | AgentPrompted
     | AgentReplied
+    | AgentActive
+    | AgentAnswered
     | AgentSpent
     | ToolStarted
     | ToolEnded
@@ -101,6 +103,7 @@ Relayed = (
     | AgentOpened
     | AgentPrompted
     | AgentReplied
+    | AgentActive
     | AgentSpent
     | ToolStarted
     | ToolEnded

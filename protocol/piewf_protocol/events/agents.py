@@ -23,6 +23,8 @@ class AgentPrepared(OperationEvent, frozen=True, kw_only=True, tag="agent.prepar
     role: str | None = None
     named: str | None = None
     """The model as the call or a hook named it."""
+    max_turns: int | None = None
+    """The limit that its agent file or a hook gave, which the call's own overrules."""
 
 
 class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried"):
@@ -85,6 +87,16 @@ class AgentPrompted(OperationEvent, frozen=True, kw_only=True, tag="agent.prompt
 
 class AgentReplied(OperationEvent, frozen=True, kw_only=True, tag="agent.replied"):
     text: Payload
+    steers_read: int = 0
+    """How many of the agent's `agent.steered` messages the model had been given."""
+
+
+class AgentActive(OperationEvent, frozen=True, kw_only=True, tag="agent.active"):
+    """A reply is streaming or a tool is printing, though the agent has logged nothing else for a while."""
+
+
+class AgentAnswered(OperationEvent, frozen=True, kw_only=True, tag="agent.answered"):
+    """The agent's result is final, so it can no longer be steered. Its files may not be committed yet."""
 
 
 class AgentSpent(OperationEvent, frozen=True, kw_only=True, tag="agent.spent"):
@@ -102,6 +114,8 @@ class ToolStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_sta
 class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended"):
     call: str
     failed: bool = False
+    digest: str | None = None
+    """For a call that failed by itself, a hash of its tool and arguments."""
 
 
 class AgentWaiting(OperationEvent, frozen=True, kw_only=True, tag="agent.waiting"):

@@ -19,13 +19,13 @@ function validatorFor(schema: Schema | null, isValid: (value: unknown) => boolea
   return { validator: new ResultValidator(schema, exchange, () => {}), exchange, proposed };
 }
 
-test("a text result is accepted once, without asking the daemon", async () => {
+test("a text result is accepted once", async () => {
   const { validator, proposed } = validatorFor(null);
 
   assert.match(`${await validator.validate({ answer: "one" })}`, /The arguments must be/);
   assert.equal(await validator.validate({ result: "one" }), undefined);
   assert.match(`${await validator.validate({ result: "two" })}`, /already been accepted/);
-  assert.deepEqual([validator.accepted, proposed], [{ value: "one" }, []]);
+  assert.deepEqual([validator.accepted, proposed], [{ value: "one" }, ["one"]]);
 });
 
 test("a value is coerced only after the daemon has rejected it as it was sent", async () => {

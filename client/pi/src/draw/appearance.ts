@@ -31,6 +31,7 @@ const STATES: Record<DisplayState, { word: string; colour: ThemeColor; glyph?: s
   awaiting_input: { word: "waits for you", colour: "warning", glyph: "?" },
   needs_person: { word: "needs you", colour: "warning", glyph: "!" },
   stalled: { word: "stalled", colour: "warning", glyph: "!" },
+  looping: { word: "looping", colour: "warning", glyph: "!" },
   budget_exhausted: { word: "out of budget", colour: "warning", glyph: "!" },
   interrupted: { word: "interrupted", colour: "warning", glyph: "!" },
   paused: { word: "paused", colour: "warning", glyph: "‖" },

@@ -123,7 +123,7 @@ function mostImportant(rows: Row[], room: number): Set<Node> {
 function rank(node: Node): number {
   if (node.kind === "phase") return 3;
   if (isContainer(node)) return 6;
-  if (displayState(node) === "stalled") return 0;
+  if (["stalled", "looping"].includes(displayState(node))) return 0;
   if (isAtWork(node.state) || node.state === "paused") return 1;
   if (isFailedOrStalled(node)) return 2;
   return hasEnded(node.state) ? 4 : 5;

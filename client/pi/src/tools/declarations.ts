@@ -191,6 +191,7 @@ export const TOOLS = {
       outputSchema: Type.Optional(record("A JSON Schema for its result.")),
       retries: Type.Optional(Type.Integer({ minimum: 0, maximum: 255 })),
       timeoutMs: Type.Optional(Type.Integer({ minimum: 1 })),
+      maxTurns: Type.Optional(Type.Integer({ minimum: 1 })),
       options: Type.Optional(record("Further agent options, for extensions.")),
     },
     output: subagent,

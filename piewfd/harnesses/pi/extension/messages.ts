@@ -7,7 +7,7 @@ export const FRAME_LIMIT = 67108864;
 export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
 export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
 export type FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed;
-export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. An agent's session can be resumed afterwards. */
@@ -28,6 +28,11 @@ export interface Accounting {
 export interface ActionsListed {
   type: "actionsListed";
   offered: OfferedActions;
+}
+
+/** A reply is streaming, or a tool is printing. It is sent at most a few times a second. */
+export interface Active {
+  type: "active";
 }
 
 /** What setup hooks and transports are told about an agent, and the limits on what they may change. */
@@ -117,6 +122,7 @@ export interface Configuration {
   model?: string;
   contextFiles?: ("cwd" | "global" | "project")[];
   systemPrompt?: string;
+  maxTurns?: number;
 }
 
 /** The place of a handle's later turn in the session file. Only entries in `section` count as its work and cost. */
@@ -412,7 +418,7 @@ export interface PromptPrefix {
   tokens: number;
 }
 
-/** A result for `output_schema`, which waits for a `Verdict`. If it is refused, a lossless coercion may follow. */
+/** A result, which waits for a `Verdict`. If it is refused, a lossless coercion may follow. */
 export interface Proposed {
   type: "proposed";
   value: unknown;
@@ -492,7 +498,7 @@ export interface Responding {
 
 export interface ResponseEnvelope {
   exchange: number;
-  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 }
 
 /** Tells a `Refused` session to send a `Gate` at once, because the governor decides when it tries again. */
@@ -549,6 +555,7 @@ export interface RunAgent {
   sandbox?: ToolSandbox;
   worktree?: InWorktree;
   hasToolHooks?: boolean;
+  isOutOfTurns?: boolean;
   project: Project;
   call?: AgentCall;
 }
@@ -619,6 +626,7 @@ export interface ToolEnded {
   type: "toolEnded";
   call: string;
   failed: boolean;
+  digest?: string;
 }
 
 /** The sandbox for an agent's `bash`, `write` and `edit`. */
@@ -649,6 +657,7 @@ export interface ToolUse {
 export interface Verdict {
   type: "verdict";
   error: string | null;
+  isPostponed?: boolean;
 }
 
 export interface Warned {

@@ -24,6 +24,13 @@ from piewfd.languages.graph.interpreter.routes import split_hotkey
 from piewfd.languages.graph.interpreter.traversal import Stage, TimeBudget
 from piewfd.views.failures.messages import class_of_provider_error
 
+_DETERMINISTIC_FAILURES = (
+    Code.AGENT_LOOPING,
+    Code.AGENT_TURN_LIMIT,
+    Code.RESULT_INVALID,
+    Code.RPC_LIMIT_EXCEEDED,
+    Code.SHELL_FAILED,
+)
 _COMMAND_TIMEOUT_MS = 600_000
 _MAX_REPLY_LENGTH = 12_000  # How much of the last model reply is shown with the question.
 _LABEL_LENGTH = 200
@@ -85,7 +92,7 @@ async def _run_once(stage: Stage) -> NodeResult:
         if code == Code.AGENT_FAILED:
             result = failed_result(node, message, class_of_provider_error(message), failed_at=error.path)
             return replace(result, is_retryable=result.failure_class == "transient_infra")
-        if code in (Code.SHELL_FAILED, Code.RESULT_INVALID, Code.RPC_LIMIT_EXCEEDED):
+        if code in _DETERMINISTIC_FAILURES:
             return failed_result(node, message, "deterministic", failed_at=error.path, is_retryable=True)
         raise
 

@@ -18,7 +18,7 @@ import { settings } from "./settings.js";
 /** @import {makePrimitives} from "./primitives.js" */
 
 /** The failures for which `agent()` returns null. An invalid result or invalid options still throw. */
-const NULL_RESULT_CODES = ["AGENT_FAILED", "PROVIDER_UNAVAILABLE"];
+const NULL_RESULT_CODES = ["AGENT_FAILED", "AGENT_LOOPING", "AGENT_TURN_LIMIT", "PROVIDER_UNAVAILABLE"];
 
 const tokenBudget = { total: /** @type {number | null} */ (null), spent: 0 };
 

@@ -11,7 +11,7 @@ import { plainData } from "./json.js";
 /** @import * as Promises from "./promises.js" */
 
 const HANDLE_NAME_LENGTH = 200;
-const SEND_OPTIONS = ["outputSchema", "timeoutMs"];
+const SEND_OPTIONS = ["outputSchema", "timeoutMs", "maxTurns"];
 
 /** List the worktrees that a scope is in, outermost first. @param {Promises.Scope} scope */
 function worktreesAround(scope) {
@@ -68,7 +68,8 @@ export function makeHandles(request, { currentScope, within }, operation) {
       for (const [key, value] of entries(requireObject(options, "send()'s options"))) {
         if (value === undefined) continue;
         if (!includes(SEND_OPTIONS, key)) {
-          throw usageError(`send() takes only outputSchema and timeoutMs. Give ${stringify(key)} to agent.create().`);
+          const advice = `Give ${stringify(key)} to agent.create().`;
+          throw usageError(`send() takes only outputSchema, timeoutMs and maxTurns. ${advice}`);
         }
         all[key] = value;
       }

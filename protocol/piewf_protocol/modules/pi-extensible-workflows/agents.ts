@@ -175,6 +175,8 @@ export interface WorkflowAgentSessionEvent {
   readonly assistantMessageEvent?: { readonly type: string };
   readonly toolCallId?: string;
   readonly toolName?: string;
+  /** A call's arguments, as it starts. With them, an agent that repeats a failing call is noticed. */
+  readonly args?: unknown;
   readonly isError?: boolean;
 }
 

@@ -19,7 +19,10 @@ export interface WorkflowRunContext {
 
 export interface AgentHandle {
   name: string;
-  send(prompt: string, options?: { outputSchema?: JsonSchema; timeoutMs?: number }): Promise<JsonValue>;
+  send(
+    prompt: string,
+    options?: { outputSchema?: JsonSchema; timeoutMs?: number; maxTurns?: number },
+  ): Promise<JsonValue>;
   /** Return a new handle that continues from this conversation as it is now. */
   fork(options: { name: string }): AgentHandle;
 }

@@ -71,6 +71,8 @@ export interface AgentPreparation {
   systemPrompt?: string;
   systemPromptAppend: string;
   settings: WorkflowExtensionSettings;
+  /** The limit for a call that has no `maxTurns` of its own. */
+  maxTurns?: number;
 }
 
 export interface AgentPreparationContext extends ProjectContext {

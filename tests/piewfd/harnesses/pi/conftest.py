@@ -13,7 +13,7 @@ import jsonschema_rs
 import pytest
 from msgspec.structs import replace
 
-from piewf_protocol.agents import Answered, Failed, Gate, Proceed, Proposed, Refused, Verdict
+from piewf_protocol.agents import Active, Answered, Failed, Gate, Proceed, Proposed, Refused, Verdict
 from piewf_protocol.host import Discover, Discovered, LoadRegistry, Project, RegistrySnapshot, RunAgent
 from piewfctl.demo.model import ScriptedModel
 from piewfd.harnesses.pi.pool import HostPool
@@ -120,14 +120,15 @@ class Lab:
         """Open every gate and validate every proposal, up to an event that is left unanswered, or to the end."""
         outcome = Outcome()
         while True:
-            event = await conversation.receive()
+            if isinstance(event := await conversation.receive(), Active):  # These depend on the clock.
+                continue
             outcome.events.append(event)
             if until(event) or isinstance(event, Answered | Failed):
                 return outcome
             if isinstance(event, Gate | Refused):
                 conversation.send(Proceed())
             elif isinstance(event, Proposed):
-                errors = jsonschema_rs.validator_for(schema, offline=True).iter_errors(event.value)
+                errors = jsonschema_rs.validator_for(schema or {}, offline=True).iter_errors(event.value)
                 conversation.send(Verdict(next((error.message for error in errors), None)))
 
     async def run(self, request):

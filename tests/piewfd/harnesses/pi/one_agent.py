@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from piewf_protocol.agents import Gate, Proceed
+from piewf_protocol.agents import Gate, Proceed, Proposed, Verdict
 from piewf_protocol.host import RunAgent
 from piewfd.harnesses.pi.pool import HostPool
 
@@ -18,8 +18,8 @@ async def main(folder, request):
         host.session(request) as conversation,
     ):
         while not conversation.outcome:
-            if isinstance(await conversation.receive(), Gate):
-                conversation.send(Proceed())
+            if isinstance(event := await conversation.receive(), Gate | Proposed):
+                conversation.send(Proceed() if isinstance(event, Gate) else Verdict(None))
         tasks.cancel_scope.cancel()
 
 

@@ -21,7 +21,7 @@ async def test_a_one_turn_agent_takes_one_request_and_meets_no_gate(lab):
     outcome = await lab.ask(task)
 
     assert outcome.value == f"echo:{task}"
-    assert [type(event) for event in outcome.events[:-1]] == [Opened, SystemPrompt, Replied]
+    assert [type(event) for event in outcome.events[:-1]] == [Opened, SystemPrompt, Replied, Proposed]
     assert outcome.spent == Accounting(input=100, output=10, cost=0.00012)
     (request,) = lab.model.requests
     assert request.texts("user") == [task]
@@ -33,7 +33,7 @@ async def test_tools_and_turns_are_reported_in_order(lab):
 
     assert outcome.value == "done"
     assert [type(event) for event in outcome.events[2:-1]] == [
-        *(Replied, Gate, ToolStarted, ToolStarted, ToolEnded, ToolEnded, Gate, Replied)
+        *(Replied, Gate, ToolStarted, ToolStarted, ToolEnded, ToolEnded, Gate, Replied, Proposed)
     ]
     assert outcome.all(Gate) == [Gate("tools", ["bash", "bash"]), Gate("turn")]
     failed = {end.call: end.failed for end in outcome.all(ToolEnded)}

@@ -30,6 +30,7 @@ const START_PARAMETERS = Type.Object(
     outputSchema: Type.Optional(Type.Object({}, { additionalProperties: true, description: "For its result." })),
     retries: Type.Optional(Type.Integer({ minimum: 0 })),
     timeoutMs: Type.Optional(Type.Union([Type.Integer({ minimum: 1 }), Type.Null()])),
+    maxTurns: Type.Optional(Type.Integer({ minimum: 1 })),
   },
   { additionalProperties: true },
 );

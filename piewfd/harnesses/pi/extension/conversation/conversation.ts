@@ -18,6 +18,7 @@ import { closeSession } from "../session/resources.ts";
 import { createUserShell, fileChangedBy } from "../session/tools.ts";
 import { guardCheckout } from "../session/worktree.ts";
 import { type Accounting, type Answered, type Failed, RESULT_TOOL, type RunAgent, type ToolUse } from "../wire.ts";
+import { activityReporter, callDigest } from "./activity.ts";
 import { ChildTools } from "./children.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 import { ProviderErrors } from "./provider.ts";
@@ -45,11 +46,12 @@ export class Conversation {
   readonly #extras: SessionExtras;
   readonly #children: ChildTools;
   readonly #terminal: Terminal | undefined;
-  readonly #runningCalls = new Set<string>();
+  /** The digest of each running call, by its ID. */
+  readonly #runningCalls = new Map<string, string>();
   #session!: AgentSession;
   #gate!: RequestGate;
   #providerErrors!: ProviderErrors;
-  #hasPassedGate = true;
+  #hasPassedGate: boolean;
   /** Whether the next reply is a saved one, for which no request is sent. */
   #replaying = false;
 
@@ -60,6 +62,7 @@ export class Conversation {
   ) {
     this.#request = request;
     this.#exchange = exchange;
+    this.#hasPassedGate = !request.isOutOfTurns;
     this.#terminal = request.display && new Terminal(request.display, exchange);
     this.#children = extras.children ?? new ChildTools(request, exchange);
     this.#extras = { customTools: this.#children.tools, ...extras };
@@ -185,6 +188,7 @@ export class Conversation {
 
     agent.subscribe((event) => this.#observe(event));
     session.subscribe((event) => this.#observeNested(event));
+    session.subscribe(activityReporter(this.#exchange));
 
     const hasUser = this.#terminal !== undefined;
     this.#gate = new RequestGate(session, this.#exchange, (...turn) => this.#prepareRequest(...turn), hasUser);
@@ -255,12 +259,13 @@ export class Conversation {
   #onCallStart({ toolCallId: call, toolName: name, args }: CallStart, { onlyIfChangesFile = false } = {}): void {
     const file = fileChangedBy(this.#session, name, args?.path);
     if (onlyIfChangesFile && !file) return;
-    this.#runningCalls.add(call);
+    this.#runningCalls.set(call, callDigest(name, args));
     this.#exchange.send({ type: "toolStarted", call, name, file });
   }
 
   #onCallEnd(call: string, failed: boolean): void {
-    if (this.#runningCalls.delete(call)) this.#exchange.send({ type: "toolEnded", call, failed });
+    const digest = failed && !this.#exchange.failure ? this.#runningCalls.get(call) : undefined;
+    if (this.#runningCalls.delete(call)) this.#exchange.send({ type: "toolEnded", call, failed, digest });
   }
 
   async #onReply(reply: AssistantMessage): Promise<void> {

@@ -40,6 +40,8 @@ export class ResultValidator {
   #reminders = 0;
   #mixedReplies = 0;
   #premature = false;
+  /** The words with which the daemon last sent back a valid result. */
+  #postponement: string | undefined;
 
   constructor(schema: Schema | null, exchange: Exchange, onAccepted: (accepted: Accepted) => void) {
     this.#schema = schema;
@@ -91,12 +93,18 @@ export class ResultValidator {
   }
 
   /** Count invalid results, and halt the agent when there are too many. */
-  countErrors(errors: string[]): void {
+  countErrors(rejections: string[]): void {
+    const errors = rejections.filter((text) => !this.isPostponement(text));
     this.#invalidResults += errors.length;
     if (this.#invalidResults >= INVALID_LIMIT) {
       const message = `The agent gave no valid result in ${INVALID_LIMIT} tries. The last: ${errors.at(-1)}`;
       this.#exchange.halt(new Failure("RESULT_INVALID", message));
     }
+  }
+
+  /** Whether a result was sent back with these words only so that the model reads new steering. */
+  isPostponement(rejection: string): boolean {
+    return rejection === this.#postponement;
   }
 
   /** Return the reminder for a model that stopped without a result. Throw if it has had them all. */
@@ -117,7 +125,7 @@ export class ResultValidator {
       return coerced ? this.#propose(coerced.result) : prompts.NOT_TEXT;
     }
     const validationError = await this.#propose(this.#unwrap(sent));
-    if (validationError === undefined || this.#exchange.failure) return validationError;
+    if (validationError === undefined || this.isPostponement(validationError) || this.isOver) return validationError;
     const coerced = this.#coerce(sent);
     if (!coerced || isDeepStrictEqual(coerced, sent)) return validationError;
     return this.#propose(this.#unwrap(coerced));
@@ -146,10 +154,12 @@ export class ResultValidator {
       this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));
       return message;
     }
-    if (this.#schema) {
-      const verdict = await this.#exchange.ask({ type: "proposed", value });
-      if (verdict?.type !== "verdict") return prompts.NOT_RUN;
-      if (verdict.error !== null) return verdict.error;
+    const verdict = await this.#exchange.ask({ type: "proposed", value });
+    if (verdict?.type !== "verdict") {
+      if (this.#schema) return prompts.NOT_RUN; // Text needs no check, so a halt does not lose it.
+    } else if (verdict.error !== null) {
+      if (verdict.isPostponed) this.#postponement = verdict.error;
+      return verdict.error;
     }
     this.accepted = { value };
     this.#onAccepted(this.accepted);

@@ -200,6 +200,7 @@ const PREPARATION: Shape = {
   "systemPrompt?": anyText,
   systemPromptAppend: anyText,
   settings: object,
+  "maxTurns?": ["a whole number from 1", (value) => Number.isSafeInteger(value) && Number(value) >= 1],
 };
 
 /** Throw if a preparation hook has left a malformed configuration. */

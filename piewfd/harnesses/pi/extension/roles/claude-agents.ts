@@ -127,6 +127,8 @@ async function readAgentFile(file: string, name: string, { options }: Context): 
     if (isolation && isolation !== options.isolation) {
       throw new Error(`it asks for isolation, which only a call can give. Add \`isolation: "worktree"\` to the call`);
     }
+    const maxTurns = entry("maxTurns");
+    if (maxTurns && !/^[1-9]\d{0,8}$/.test(maxTurns)) throw new Error("its maxTurns must be a whole number from 1");
     const allowed = !tools || /^(\*|all( tools)?)$/i.test(tools) ? [] : ["!*", ...toPiTools(tools)];
     return {
       name,
@@ -135,6 +137,7 @@ async function readAgentFile(file: string, name: string, { options }: Context): 
       body,
       tools: [...allowed, ...toPiTools(entry("disallowedTools")).map((tool) => `!${tool}`)],
       model: effort ? `${model || "inherit"}:${effort}` : model || undefined,
+      maxTurns: maxTurns ? Number(maxTurns) : undefined,
     };
   } catch (error) {
     throw invalidMetadata(`The agent file ${file} cannot be used: ${(error as Error).message}`);

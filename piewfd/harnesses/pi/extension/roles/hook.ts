@@ -65,6 +65,7 @@ async function prepare(configuration: AgentPreparation, context: Context, librar
   const model = options.model ? configuration.model : (role?.model ?? configuration.model);
   configuration.model = model && resolveSharedAliases(model, library, defaults);
   configuration.contextFiles ??= role?.contextFiles;
+  configuration.maxTurns ??= role?.maxTurns;
   configuration.label ??= role?.name;
   applySystemPrompt(configuration, options, role);
 }

@@ -127,6 +127,8 @@ export type Role = Policy & {
   model?: string;
   contextFiles?: ContextFileScope[];
   overrideSystemPrompt?: boolean;
+  /** Only Claude Code's agent files have one. */
+  maxTurns?: number;
 };
 
 type Fields = Record<string, Check>;

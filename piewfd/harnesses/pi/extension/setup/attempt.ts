@@ -15,6 +15,7 @@ import type {
   WorkflowAgentSessionEvent,
 } from "pi-extensible-workflows";
 import { registerLiveSession } from "../actions.ts";
+import { activityReporter, callDigest } from "../conversation/activity.ts";
 import { ChildTools } from "../conversation/children.ts";
 import { Conversation, requireFinished } from "../conversation/conversation.ts";
 import { STARTED_OVER } from "../conversation/prompts.ts";
@@ -56,6 +57,8 @@ class Attempt {
   readonly #done = new AbortController();
   /** The IDs of the result calls whose rejection has been counted. */
   readonly #rejectedCalls = new Set<string | undefined>();
+  /** The digest of each running call whose arguments the transport has shown, by its ID. */
+  readonly #digests = new Map<string, string>();
   readonly #fail = (error: unknown) => this.#exchange.halt(this.#attribute(error));
   #setup!: SetupResult;
   #session!: WorkflowAgentSession;
@@ -83,8 +86,10 @@ class Attempt {
     const [request, call, exchange, { tool }] = [this.#request, this.#call, this.#exchange, this.#validator];
     const local: AgentTransport = { id: "local", createSession: (wanted) => this.#openLocal(wanted) };
     const execute: typeof tool.execute = (id, ...rest) =>
-      tool.execute(id, ...rest).catch((error) => {
+      tool.execute(id, ...rest).catch(async (error) => {
         this.#countRejection(id, messageOf(error));
+        // Pass on the steering, which the model is to read next.
+        if (this.#validator.isPostponement(messageOf(error)) && !this.#local?.busy) await this.#gate("turn");
         throw error;
       });
     const given = toPreparedSession(request, call, { ...tool, execute }, this.#children.tools);
@@ -133,7 +138,8 @@ class Attempt {
     if (validator.isOver) return;
     this.#watch();
     for (const text of notes) await session.steer(text);
-    if (!this.#local) await this.#gate("tools"); // This logs the session's reference before any cost is incurred.
+    // This logs the session's reference before any cost is incurred.
+    if (!this.#local) await this.#gate(this.#request.isOutOfTurns ? "turn" : "tools");
 
     let reply = await this.#prompt(prepared.initialPrompt ?? "");
     while (!validator.isOver) {
@@ -196,8 +202,12 @@ class Attempt {
 
   #watch(): void {
     const [session, { signal }] = [this.#session, this.#done];
-    const listener = (event: WorkflowAgentSessionEvent) =>
-      signal.aborted || this.#local?.busy ? undefined : this.#observe(event).catch(this.#fail);
+    const reportActivity = activityReporter(this.#exchange);
+    const listener = (event: WorkflowAgentSessionEvent) => {
+      if (signal.aborted || this.#local?.busy) return undefined;
+      reportActivity(event);
+      return this.#observe(event).catch(this.#fail);
+    };
     session.subscribeAsync ? session.subscribeAsync(listener) : session.subscribe(listener);
     this.#exchange.halted.then(() => (signal.aborted ? undefined : session.abort())).catch(this.#fail);
     if (session !== this.#local?.session) this.#poll().catch((error) => signal.aborted || this.#fail(error));
@@ -210,7 +220,8 @@ class Attempt {
     }
   }
 
-  async #observe({ type, message, toolCallId = "", toolName, isError }: WorkflowAgentSessionEvent): Promise<void> {
+  async #observe(event: WorkflowAgentSessionEvent): Promise<void> {
+    const { type, message, toolCallId = "", toolName, args, isError } = event;
     const exchange = this.#exchange;
     const isReply = message?.role === "assistant";
     const isWork = toolName !== undefined && toolName !== RESULT_TOOL;
@@ -221,9 +232,12 @@ class Attempt {
       if (!partsOf(message).some(({ name }) => name === RESULT_TOOL)) await this.#gate("tools");
     } else if (type === "tool_execution_start" && isWork) {
       requireWithin(this.#setup.prepared, { tools: [toolName] });
+      if (args !== undefined) this.#digests.set(toolCallId, callDigest(toolName, args));
       exchange.send({ type: "toolStarted", call: String(toolCallId), name: toolName });
     } else if (type === "tool_execution_end" && isWork) {
-      exchange.send({ type: "toolEnded", call: String(toolCallId), failed: Boolean(isError) });
+      const digest = isError && !exchange.failure ? this.#digests.get(toolCallId) : undefined;
+      this.#digests.delete(toolCallId);
+      exchange.send({ type: "toolEnded", call: String(toolCallId), failed: Boolean(isError), digest });
     } else if (type === "tool_execution_end" && isError) {
       this.#countRejection(toolCallId, `The transport refused the arguments of ${RESULT_TOOL}.`);
     }

@@ -44,6 +44,7 @@ const STATE_APPEARANCES = {
   interrupted: ["alert", "wait", "Interrupted"],
   needs_person: ["alert", "wait", "Needs you"],
   stalled: ["alert", "wait", "Stalled"],
+  looping: ["alert", "wait", "Looping"],
   completed: ["done", "good", "Completed"],
   reused: ["reused", "reuse", "Reused"],
   failed: ["failed", "bad", "Failed"],

@@ -1,0 +1,65 @@
+"""What counts as a loop, and what follows from an agent's limits."""
+
+import json
+
+import pytest
+
+from tests.support.graphs import dot, node, stages
+from tests.support.world import bash, refusal
+
+TEST, LOOK, MISS = bash("false"), '@tool read {"path": "README.md"}', '@tool read {"path": "missing"}'
+BAD_WRITE = '@tool write {"path": "README.md/file", "content": ""}'
+
+
+def outcome(engine, *directives, **options):
+    args = {"task": "\n".join(["Work.", *directives, '@result {"result": "done"}']), "options": options}
+    return engine.value("return agent(args.task, args.options).catch((error) => error.code)", args=args)
+
+
+@pytest.mark.parametrize(
+    ("directives", "expected"),
+    [
+        pytest.param([TEST] * 5, "done", id="it stops in time"),
+        pytest.param([TEST] * 6, "AGENT_LOOPING", id="it goes on"),
+        pytest.param([TEST, LOOK] * 6, "AGENT_LOOPING", id="reading changes nothing"),
+        pytest.param([TEST, BAD_WRITE] * 6, "AGENT_LOOPING", id="nor does a write that failed"),
+        pytest.param([MISS, '@tool read {"path": "lost"}'] * 6, "AGENT_LOOPING", id="two calls in turn"),
+        pytest.param([TEST, bash("touch a")] * 7, "done", id="a command may change the outcome"),
+        pytest.param([TEST, bash("touch a; false")] * 7, "done", id="even one that fails"),
+        pytest.param([bash("true")] * 7, "done", id="the call succeeds"),
+        pytest.param([TEST, *[TEST.replace("@tool", "@also")] * 7], "done", id="it has had no turn to learn in"),
+    ],
+)
+def test_what_counts_as_a_loop(engine, directives, expected):
+    assert outcome(engine, *directives) == expected
+
+
+def test_an_agent_that_turns_to_something_else_is_no_longer_shown_as_looping(engine):
+    task = "\n".join([*[TEST] * 3, "@hold first", LOOK, "@hold second"])
+    run = engine.launch("return agent(args)", args=task)
+    engine.asked(4)
+    assert engine.status(run).agents[0].looping
+    engine.model.release("first")
+    engine.asked(5)
+    assert not engine.status(run).agents[0].looping
+
+
+def test_each_attempt_has_the_limits_anew(engine):
+    assert outcome(engine, *[LOOK] * 3, maxTurns=2, retries=1) == "AGENT_TURN_LIMIT"
+    assert outcome(engine, *[TEST] * 9, retries=1) == "AGENT_LOOPING"
+
+    assert [request.turn for request in engine.model.requests] == [*range(2)] * 2 + [*range(6)] * 2
+
+
+def test_a_loop_fails_a_graphs_stage_so_that_an_edge_can_handle_it(engine):
+    work = node("work", prompt="\n".join(["Work.", *[TEST] * 9]))
+    run = engine.ended(dot(f'{work} start -> work -> exit; work -> exit [condition="outcome=failed"]'))
+
+    assert ("work", "failed") in stages(engine, run) and engine.status(run).state == "completed"
+
+
+@pytest.mark.parametrize("limit", [0, -1, 1.5, "3", True])
+def test_a_bad_limit_is_refused_at_the_launch(engine, limit):
+    error = refusal(engine.launch, f"return agent('Work.', {{ maxTurns: {json.dumps(limit)} }})")
+
+    assert error.code == "INVALID_METADATA" and "maxTurns" in str(error)
