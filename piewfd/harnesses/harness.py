@@ -106,8 +106,11 @@ class Harness(ABC):
         """For `handles`: sync a session file to disk, and return the ID of the entry that a later turn continues."""
         raise NotImplementedError
 
-    async def copy_session(self, session_file: Path, entry: str, *, is_fork: bool) -> bytes | None:
-        """For `handles`: return a session file's content as far as that entry, or None if it has no such entry."""
+    async def copy_session(self, session_file: Path, entry: str, fork_of: str | None) -> bytes | None:
+        """For `handles`: return a session file's content as far as that entry, or None if it has no such entry.
+
+        If the copy is for a fork, `fork_of` is the title of the turn that ended there.
+        """
         raise NotImplementedError
 
     async def close_terminal(self, process_tag: str) -> None:

@@ -151,7 +151,7 @@ def _without_none(**fields: Json) -> Record:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-_ROLE_HEADINGS = {"user": "Task", "assistant": "Agent", "custom": "Note"}
+_ROLE_HEADINGS = {"user": "Task", "assistant": "Agent", "custom": "Note", "fork": "Fork"}
 
 
 class Block(NamedTuple):
@@ -212,6 +212,8 @@ def _messages(session_file: bytes) -> Iterator[dict[str, Json]]:
                     yield {"role": "custom", "content": content}
                 case {"type": "compaction", "summary": summary}:
                     yield {"role": "custom", "content": f"What came before was summarised as:\n\n{summary}"}
+                case {"type": "custom", "customType": "piewf.fork", "data": parent}:
+                    yield {"role": "fork", "content": f"The conversation was forked here, after {parent}."}
 
 
 def _blocks(message: dict[str, Json]) -> Iterator[Block]:

@@ -234,6 +234,22 @@ def test_a_copy_of_a_handles_turn_ends_with_that_turn(world, shell):
         shell.shows("exit 0")
 
 
+def test_a_copy_of_a_fork_has_its_parents_turns_as_far_as_the_fork(world, shell):
+    script = """
+        const reader = agent.create({ name: "reader" });
+        await reader.send("Read.");
+        const fork = reader.fork({ name: "fork" });
+        await reader.send("Go on.");
+        await fork.send("Build.");
+    """
+    shell.run(f"piewfctl attach {world.ended(script)} fork")
+    shell.shows("A copy of fork #1", "Read.", "Build.")
+    shell.enter("Why?")
+
+    world.asked(4)
+    assert world.model.requests[-1].texts("user") == ["Read.", "Build.", "Why?"]
+
+
 def test_the_wait_for_a_parent_names_the_child_that_it_waits_for(world, gate, shell):
     child = Child("helper", bash(gate.command))
     task = "\n".join(["Lead.", child.start, "@hold lead", child.get])

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from tests.support.apis.anthropic import Anthropic
 from tests.support.scripts import heard, turn
 from tests.support.world import bash
 
@@ -48,7 +49,8 @@ def test_forks_run_at_once_from_the_parents_very_request_and_pay_only_for_their_
     assert len({each.transcript for each in agents}) == 4
     assert len({each["sessionId"] for each in world.events(run, "agent.opened")}) == 4
     shown = world.output("transcript", run, "b")
-    assert "echo:read" in shown and "echo:b" in shown and "echo:a" not in shown and "echo:more" not in shown
+    inherited, own = shown.split("The conversation was forked here, after Read #1.")
+    assert "echo:read" in inherited and "echo:b" in own and "echo:a" not in shown and "echo:more" not in shown
 
 
 def test_a_fork_in_another_worktree_is_told_so_and_cannot_edit_its_parents(world):
@@ -72,7 +74,7 @@ def test_a_fork_in_another_worktree_is_told_so_and_cannot_edit_its_parents(world
     home, own = map(Path, world.value(script, args={"read": turn("read"), "change": change}))
 
     last = requests_for(world, "change")[-1]
-    assert any(f"moved from {home} to {own}" in text for text in last.texts("user"))
+    assert any(f"moved to {own}" in text for text in last.texts("user"))
     refusals = last.texts("tool")[-3:-1]
     assert f"Use {own}/new instead" in refusals[0] and f"Use {own}/README.md instead" in refusals[1]
     assert "a worktree that you have left" in requests_for(world, "again")[-1].texts("tool")[-3]
@@ -80,6 +82,24 @@ def test_a_fork_in_another_worktree_is_told_so_and_cannot_edit_its_parents(world
     assert sorted(each.name for each in home.iterdir()) == sorted(
         each.name for each in own.iterdir() if each.name != "kept"
     )
+
+
+def test_forks_in_other_worktrees_read_the_conversation_from_the_cache(world, serve):
+    serve(Anthropic())
+    script = """
+        const reader = agent.create({ name: "reader" });
+        await reader.send(args.read);
+        const outputSchema = { type: "object", properties: { result: { type: "string" } }, minProperties: 1 };
+        const build = (name, options) => withWorktree(name, () => reader.fork({ name }).send(args.build, options));
+        await Promise.all([build("a"), build("b")]);
+        await Promise.all(["c", "d", "e"].map((name) => build(name, { outputSchema })));
+    """
+    run = world.ended(script, args={"read": turn("read", "word " * 20_000), "build": turn("build")})
+
+    reader, *forks = (each.accounting for each in world.status(run).agents)
+    hits = [each.cache_read >= reader.cache_write > 20_000 for each in forks]
+    assert hits[:2] == [True, True]
+    assert sorted(hits[2:]) == [False, True, True]  # another schema is another prefix, which they write once
 
 
 def test_forks_outlive_a_crash_and_a_retry_pays_only_for_what_is_missing(world):
@@ -101,3 +121,15 @@ def test_forks_outlive_a_crash_and_a_retry_pays_only_for_what_is_missing(world):
     assert world.result(retry) == ["echo:a", "echo:b"] and paid == ["b"]
     assert [heard(each) for each in world.model.requests] == [["read"], *[["read", "a"]] * 2, *[["read", "b"]] * 2]
     assert world.status(retry).usage.tokens == 4 * 110
+
+
+def test_a_functions_fork_outlives_a_crash(world):
+    world.install("interview.ts")
+    gate = world.gate()
+    call = {"first": turn("one"), "between": "true", "second": turn("two", bash(gate.command)), "fork": True}
+    run = world.launch("return interview(args)", args=call)
+    gate.reached()
+    world.crash()
+
+    assert world.result(run) == ["echo:one", "echo:two"] and world.status(run).agents[-1].title == "twin #1"
+    assert [heard(each) for each in world.model.requests] == [["one"], ["one", "two"], ["one", "two"]]

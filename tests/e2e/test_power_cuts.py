@@ -12,6 +12,7 @@ from piewfd.engine.archive.record import read_events
 from piewfd.model.durability import trusted_length
 from piewfd.workspaces.sidecar import Sidecar
 from tests.support.disk import on_disk, stop_machine
+from tests.support.scripts import heard, turn
 from tests.support.worktrees import PAUSE, branch_of, go_on, in_worktree, paused, root_of, with_identity
 from tests.support.world import bash, until
 
@@ -52,6 +53,23 @@ def test_an_agent_goes_on_from_its_last_saved_turn_with_that_turns_files(world, 
     [warning] = world.status(run).warnings
     assert world.git("show", f"{warning.split()[-1]}:README.md") == ""
     world.git("fsck", "--strict")
+
+
+def test_a_handles_fork_goes_on_with_its_parents_history(world, gate):
+    script = """
+        const reader = agent.create({ name: "reader" });
+        await reader.send(args[0]);
+        return withWorktree("w", () => reader.fork({ name: "fork" }).send(args[1]));
+    """
+    run = world.launch(script, args=[turn("read"), turn("build", bash(gate.command))])
+    gate.reached()
+    stop_machine(world)
+
+    gate.open()
+    world.resume(run)
+
+    assert world.result(run) == "echo:build" and world.tasks.count("read") == 1
+    assert heard(world.model.requests[-1]) == ["read", "build"]
 
 
 def test_a_command_that_was_cut_off_runs_again_on_the_files_that_it_began_with(world, gate):

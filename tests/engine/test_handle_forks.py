@@ -49,6 +49,7 @@ def test_a_fork_is_reused_only_after_the_very_turn_that_it_continues(engine):
     run, paid = retried(run, rerun=["deeper"])
     assert paid == ["read a deeper", "read more"]  # the script sends `more` only after the forks
 
+    assert [each.title for each in engine.plan(run, rerun=["b"]).rerun] == ["b #1"]
     run, paid = retried(run, rerun=["b"])
     assert paid == ["read b", "read more"]
 
@@ -146,3 +147,14 @@ def test_forks_work_in_a_dry_run_and_in_a_saved_script(engine):
 
     assert engine.value(script, args=TEXTS, dry_run=True) == ["a", "b"] and not engine.model.requests
     assert engine.value(script, args=TEXTS) == ["a", "b"] and "read a deeper" in conversations(engine)
+
+
+def test_a_fork_of_the_run_continues_its_handles_forks_in_its_own_worktrees(engine):
+    run = engine.ended(fan_out(), args=TEXTS)
+    asked = len(engine.model.requests)
+
+    paths = engine.result(engine.fork(run, "reader #1"))
+
+    assert conversations(engine, asked) == ["read a", "read a deeper", "read b", "read more"]
+    assert Path(paths["b"], "marks").read_text() == Path(engine.result(run)["b"], "marks").read_text() == "b\n"
+    assert paths != engine.result(run)

@@ -66,8 +66,8 @@ class FakeHarness(Harness):
     async def last_entry(self, session_file):
         return json.loads(session_file.read_text().splitlines()[-1])["id"]
 
-    async def copy_session(self, session_file, entry, *, is_fork):
-        return copy_through(session_file, entry, is_fork=is_fork)
+    async def copy_session(self, session_file, entry, fork_of):
+        return copy_through(session_file, entry, fork_of)
 
 
 class _Catalog(Catalog):

@@ -102,7 +102,8 @@ class LiveContext(LocalContext):
     def worktree_paths(self) -> InWorktree | None:
         if (worktree := self.worktree) is None:
             return None
-        known = [self._state.worktrees[name] for name in sorted(self.operation.agent.earlier_worktrees)]
+        names = {name for each in [self.operation, *self.ancestors] for name in each.agent.earlier_worktrees}
+        known = [self._state.worktrees[name] for name in sorted(names)]
         earlier = [root for each in known for root in _roots_of(each) if root != worktree.root]
         return InWorktree(worktree.root, self._state.checkout_of(worktree), str(self._run.daemon_paths.store), earlier)
 
@@ -214,9 +215,8 @@ class LiveContext(LocalContext):
         continued = self.find(self.operation.agent.continues)
         if continued is None or continued.worktree == self.operation.worktree:
             return []
-        before = self._state.worktrees[continued.worktree].cwd if continued.worktree else self.launch_folder
         return [
-            f"The work has moved from {before} to {self.cwd}, another copy of the project. Leave the old one alone. "
+            f"The work has moved to {self.cwd}, another copy of the project. Leave the earlier folder alone. "
             "Changes that were made there may be missing here."
         ]
 

@@ -86,8 +86,8 @@ class PiHarness(Harness):
     async def last_entry(self, session_file: Path) -> str | None:
         return await anyio.to_thread.run_sync(last_entry, session_file)
 
-    async def copy_session(self, session_file: Path, entry: str, *, is_fork: bool) -> bytes | None:
-        return await anyio.to_thread.run_sync(lambda: copy_through(session_file, entry, is_fork=is_fork))
+    async def copy_session(self, session_file: Path, entry: str, fork_of: str | None) -> bytes | None:
+        return await anyio.to_thread.run_sync(copy_through, session_file, entry, fork_of)
 
     async def close_terminal(self, process_tag: str) -> None:
         await end_with_variable(_TAG_VARIABLE, process_tag)

@@ -3,6 +3,7 @@
 import os
 import uuid
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -20,20 +21,25 @@ def last_entry(session_file: Path) -> str | None:
     return None
 
 
-def copy_through(session_file: Path, entry: str, *, is_fork: bool) -> bytes | None:
-    """Return a session file's content up to and including an entry, or None if the file or the entry is gone.
-
-    A fork gets a session ID of its own. Pi keeps a provider's connection under that ID, and closes it with the session.
-    """
+def copy_through(session_file: Path, entry: str, fork_of: str | None) -> bytes | None:
+    """Return a session file's content up to and including an entry, or None if the file or the entry is gone."""
     with suppress(FileNotFoundError), session_file.open("rb") as file:
-        lines = [file.readline()]
-        if is_fork and (session_id := _id_of(lines[0])):
-            lines[0] = lines[0].replace(session_id.encode(), str(uuid.uuid4()).encode(), 1)
+        lines = []
         for line in file:
             lines.append(line)
             if entry.encode() in line and _id_of(line) == entry:
-                return b"".join(lines)
+                return b"".join(lines if fork_of is None else _as_fork(lines, entry, fork_of))
     return None
+
+
+def _as_fork(lines: list[bytes], last_entry: str, parent: str) -> list[bytes]:
+    """Mark where a fork begins, and give it a session ID of its own: Pi closes a provider's connections by that ID."""
+    header, *entries = lines
+    if session_id := _id_of(header):
+        header = header.replace(session_id.encode(), str(uuid.uuid4()).encode(), 1)
+    place = {"id": uuid.uuid4().hex[:8], "parentId": last_entry, "timestamp": datetime.now(UTC)}
+    marker = {"type": "custom", "customType": "piewf.fork", "data": parent, **place}
+    return [header, *entries, msgspec.json.encode(marker) + b"\n"]
 
 
 def _id_of(line: bytes) -> str | None:

@@ -37,12 +37,12 @@ async def transcript_to_extend(context: OperationContext, after: events.Transcri
     if turn.agent.attempts:
         return turn.agent.attempts[-1].transcript
     continued = context.find(turn.agent.continues) or turn  # A worker is sent its file ready to extend.
-    is_fork = continued.handle != turn.handle
+    fork_of = continued.title if continued.handle != turn.handle else None
     if directory and await anyio.Path(directory, after.transcript).exists():
-        if after.run_id == context.run_id and not (is_fork or context.is_transcript_in_use(after.transcript)):
+        if after.run_id == context.run_id and not (fork_of or context.is_transcript_in_use(after.transcript)):
             return after.transcript
         source, name = directory / after.transcript, layout.transcript(turn.number, 1)
-        if history := await context.harness.copy_session(source, after.entry, is_fork=is_fork):
+        if history := await context.harness.copy_session(source, after.entry, fork_of):
             await context.store_file(name, history)
             return name
     raise _cannot_continue(context, f"has lost its transcript in the run {after.run_id[:8]}", continued)

@@ -125,12 +125,14 @@ def test_values_past_temporals_limit_and_a_handles_conversation_travel(world, cl
         const friend = agent.create({ name: "friend" });
         await friend.send("Remember the heron");
         await friend.send("@anew\\nWhich bird?");
+        await Promise.all(["a", "b"].map((name) => friend.fork({ name }).send(`@anew\\nFork ${name}`)));
         return [long.length, loud.stdout.length];
     """)
 
     assert world.result(run) == [3_000_005, 3_000_000]
-    assert "Remember the heron" in json.dumps(world.model.requests[-1].messages)
-    assert "Which bird?" in json.dumps(world.model.requests[-1].messages)
+    for request in world.model.requests[-2:]:
+        told = json.dumps(request.messages)
+        assert "Remember the heron" in told and "Which bird?" in told and ("Fork a" in told) != ("Fork b" in told)
 
 
 def test_a_graphs_nodes_follow_the_runs_queue_and_its_hooks_stay(world, cluster):

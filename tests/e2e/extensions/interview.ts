@@ -12,12 +12,13 @@ export default function () {
         description: "Asks two questions of one agent.",
         input: { type: "object" },
         output: { type: "array" },
-        async run({ first, between, second }, { agent, shell, run }) {
+        async run({ first, between, second, fork }, { agent, shell, run }) {
           const guest = agent.create({ name: "guest" });
           const answer = await guest.send(first);
           await shell(between);
           const file = `${run.cwd}/instead`;
-          return [answer, await guest.send(existsSync(file) ? readFileSync(file, "utf8") : second)];
+          const next = fork ? guest.fork({ name: "twin" }) : guest;
+          return [answer, await next.send(existsSync(file) ? readFileSync(file, "utf8") : second)];
         },
       },
     },

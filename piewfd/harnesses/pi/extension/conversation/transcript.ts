@@ -2,7 +2,7 @@
  * Reads and writes an agent's session file, and works out from it where interrupted work stopped.
  *
  * The turns of a handle share one file. Each attempt at a later turn has its own section there, which begins with a
- * marker entry. A file without markers is one section.
+ * marker entry. A file without markers is one section. A fork's file begins with a copy of its parent's sections.
  */
 
 import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "node:fs";
