@@ -84,7 +84,7 @@ def report_result(result: RunResult) -> Json:
     if result.dry_run:
         tell(f"{ending}, as a dry run of {simulated(result.dry_run)}")
     elif result.usage:
-        tell(f"{ending} after {totals(result.usage)}")
+        tell(f"{ending} after {totals(result.usage, with_cache=True)}")
     if result.nulls:
         tell(result.nulls.message)
     already_shown = result.error.next_step.command if result.error and result.error.next_step else ""

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import msgspec
 
-from piewf_protocol.budget import Usage, used
-from piewf_protocol.formats import count, dollars, duration, gauge, strip_escapes
+from piewf_protocol.budget import Accounting, Usage, used
+from piewf_protocol.formats import CACHE_NOT_COUNTED, cache_use, count, dollars, duration, gauge, strip_escapes
 from piewf_protocol.results import Advice, DryRun, Status
 from piewf_protocol.tree import Tree
 
@@ -102,16 +102,21 @@ def local_time(milliseconds: int, *, seconds: bool = False) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M", time.localtime(milliseconds / 1000))
 
 
-def spending(tokens: int, cost: float) -> str:
-    return f"{count(tokens, 'token')}, {dollars(cost)}"
+def spending(spent: Accounting | Usage) -> str:
+    return f"{count(spent.new_tokens, 'token')}, {dollars(spent.cost_usd if isinstance(spent, Usage) else spent.cost)}"
 
 
-def totals(usage: Usage) -> str:
+def cache_figures(spent: Accounting | Usage) -> str:
+    """Format cache reads, cache writes and the hit rate, or nothing if the cache was not used."""
+    return cache_use(cache.read, cache.write, cache.uncached, exact=True) if (cache := spent.cache) else ""
+
+
+def totals(usage: Usage, *, with_cache: bool = False) -> str:
     """Summarise a run's usage: its time and, if it ran agents, their number, tokens and cost."""
     if not usage.agent_launches:
         return duration(usage.duration_ms)
-    agents = count(usage.agent_launches, "agent")
-    return f"{duration(usage.duration_ms)}, {agents}, {spending(usage.tokens, usage.cost_usd)}"
+    cache = f" (cache: {cache_figures(usage)})" if with_cache and usage.cache else ""
+    return f"{duration(usage.duration_ms)}, {count(usage.agent_launches, 'agent')}, {spending(usage)}{cache}"
 
 
 def advised(advice: Sequence[Advice], besides: str) -> list[str]:
@@ -132,6 +137,7 @@ def budget_lines(run: Status | Tree, usage: Usage) -> Iterator[str]:
         if measured := gauge(amount, limits, [kind for kind, crossed in run.crossings.items() if dimension in crossed]):
             share = f" of {measured.limit:,} ({measured.percent}%)" if "hard" in limits else ""
             soft = f"soft {limits['soft']:,}" if "soft" in limits else None
-            yield ", ".join(filter(None, [f"{dimension}: {amount:,}{share}", soft, measured.label]))
+            note = CACHE_NOT_COUNTED if dimension == "tokens" and usage.cache else None
+            yield ", ".join(filter(None, [f"{dimension}: {amount:,}{share}", note, soft, measured.label]))
     if (run.budget_version or 1) > 1:
         yield f"version {run.budget_version}"

@@ -16,7 +16,7 @@ from piewf_protocol.states import ENDED, FINISHED, INACTIVE, NEEDS_PERSON
 from piewf_protocol.tree import GROUP_KINDS, DisplayState, Fact, Node, Reason, Tally, Tree
 from piewfctl.client import Client
 from piewfctl.progress.terminal import spinner
-from piewfctl.text import budget_lines, cells, first_line, plain, printable
+from piewfctl.text import budget_lines, cache_figures, cells, first_line, plain, printable
 
 # The terminal widths from which a line has room for each column.
 _COST_WIDTH, _TIME_WIDTH, _TOKENS_WIDTH, _MODEL_WIDTH = 50, 60, 80, 100
@@ -99,7 +99,7 @@ def run_line(run: Summary, tree: Tree | None, layout: Layout, name_width: int = 
     took = run.usage.duration_ms + (max(0, layout.now - tree.at) if tree and run.clock_running else 0)
     figures = "dry run" if run.simulated else dollars(run.usage.cost_usd)
     if layout.fits(_TIME_WIDTH):
-        figures = _figures(run.usage.tokens, figures, duration(took), layout)
+        figures = _figures(run.usage.new_tokens, figures, duration(took), layout)
     elif is_in_table and not layout.fits(_COST_WIDTH):
         figures = ""
     left = Text.assemble(layout.glyph(state), " ", _joined(run_id, name, label, _progress(tally)))
@@ -120,7 +120,7 @@ def node_line(node: Node, guide: str, layout: Layout) -> Text:
     ended_at = node.ended_at or (layout.now if node.state not in ("queued", "paused", *FINISHED) else None)
     took = duration(ended_at - node.started_at) if node.started_at and ended_at else ""
     spent = node.accounting
-    figures = _figures(spent.tokens, dollars(spent.cost), took, layout) if spent and spent.tokens else took
+    figures = _figures(spent.new_tokens, dollars(spent.cost), took, layout) if spent and spent.tokens else took
     if node.model and layout.fits(_MODEL_WIDTH):
         figures = f"{printable(node.model).rpartition('/')[2].removesuffix(':off')[:24]} {figures:>25}".rstrip()
     if layout.width:
@@ -216,6 +216,7 @@ class RunView:
     def lines(self, layout: Layout, height: int | None) -> list[Text]:
         tree = self.tree
         head = [run_line(tree.run, tree, layout)]
+        head += [Text(f"  cache {cache_figures(tree.run.usage)}", "dim")] if tree.run.usage.cache else []
         head += [Text(f"  budget {gauge}", "dim") for gauge in budget_lines(tree, tree.run.usage)]
         foot = [Text(f"· {plain(first_line(log))}", "dim") for log in tree.logs[-2:]]
         foot += [Text(f"! {plain(first_line(warning))}", "yellow") for warning in tree.warnings[-2:]]

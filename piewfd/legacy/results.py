@@ -162,10 +162,10 @@ def _node(run: LegacyRun, agent: Agent) -> Node:
 
 
 def _usage(run: LegacyRun) -> Usage:
-    if used := run.state.usage:
-        return Usage(round(used.tokens), used.cost_usd, round(used.duration_ms), used.agent_launches)
     spent, launches = _spent(run), sum(agent.attempts for agent in run.state.agents)
-    return Usage(spent.tokens, spent.cost, max(0, run.updated_at - run.created_at), launches)
+    if used := run.state.usage:
+        return Usage(round(used.tokens), used.cost_usd, round(used.duration_ms), used.agent_launches, spent.cache)
+    return Usage(spent.tokens, spent.cost, max(0, run.updated_at - run.created_at), launches, spent.cache)
 
 
 def _spent(run: LegacyRun) -> Accounting:

@@ -316,7 +316,7 @@ class Operation(Struct):
     @property
     def usage(self) -> Usage:
         spent, duration = self.spent, self.last_event_at - (self.started_at or self.last_event_at)
-        return Usage(spent.tokens, spent.cost, duration, len(self.agent.attempts))
+        return Usage(spent.tokens, spent.cost, duration, len(self.agent.attempts), spent.cache)
 
     # The fold
 

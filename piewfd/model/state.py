@@ -155,13 +155,9 @@ class RunState(msgspec.Struct):
 
     def usage(self, now: int | None = None) -> Usage:
         """Return its usage, with what a retry carries over, as of `now` or else of the last event."""
-        carried = self.created.ancestry.usage if self.created.ancestry else Usage()
-        return Usage(
-            carried.tokens + self.spent.tokens,
-            round(carried.cost_usd + self.spent.cost, 12),
-            carried.duration_ms + self.active_ms + self._active_until(now or self.updated_at),
-            carried.agent_launches + self.launches,
-        )
+        spent, duration = self.spent, self.active_ms + self._active_until(now or self.updated_at)
+        own = Usage(spent.tokens, spent.cost, duration, self.launches, spent.cache)
+        return self.created.ancestry.usage + own if self.created.ancestry else own
 
     @property
     def outside_edit_seq(self) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import astuple
 
 from piewf_protocol.base import Message
@@ -20,6 +21,14 @@ class BudgetSnapshot(NamedTuple):
     spent: int
 
 
+class CacheUsage(Message, frozen=True, omit_defaults=False):
+    """Input tokens, by what the provider's prompt cache did with them."""
+
+    read: int = 0
+    write: int = 0
+    uncached: int = 0
+
+
 class Accounting(Message, frozen=True, omit_defaults=False):
     """Tokens by kind, and their price in US dollars, as Pi reports them."""
 
@@ -36,6 +45,15 @@ class Accounting(Message, frozen=True, omit_defaults=False):
         """The input and output tokens. As in budgets, cache reads and writes are not counted."""
         return self.input + self.output
 
+    @property
+    def new_tokens(self) -> int:
+        """The count that people are shown: all but cache reads. Anthropic reports most new input as cache writes."""
+        return self.tokens + self.cache_write
+
+    @property
+    def cache(self) -> CacheUsage | UnsetType:
+        return _if_used(CacheUsage(self.cache_read, self.cache_write, self.input))
+
     def __add__(self, other: "Accounting") -> "Accounting":
         return Accounting(
             self.input + other.input,
@@ -51,12 +69,39 @@ class Accounting(Message, frozen=True, omit_defaults=False):
 
 
 class Usage(Message, frozen=True, omit_defaults=False):
-    """A run's totals, in the dimensions that a budget limits."""
+    """A run's totals, in the dimensions that a budget limits, and its use of the prompt cache."""
 
     tokens: int = 0
     cost_usd: float = 0.0
     duration_ms: int = 0
     agent_launches: int = 0
+    cache: CacheUsage | UnsetType = UNSET
+    """Left out if nothing was read or written."""
+
+    @property
+    def new_tokens(self) -> int:
+        """As in `Accounting`."""
+        return self.tokens + (self.cache.write if self.cache else 0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return self._combined(other, 1)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self._combined(other, -1)
+
+    def _combined(self, other: "Usage", sign: int) -> "Usage":
+        cache, more = self.cache or CacheUsage(), other.cache or CacheUsage()
+        return Usage(
+            self.tokens + sign * other.tokens,
+            round(self.cost_usd + sign * other.cost_usd, 12),
+            self.duration_ms + sign * other.duration_ms,
+            self.agent_launches + sign * other.agent_launches,
+            _if_used(CacheUsage(*(a + sign * b for a, b in zip(astuple(cache), astuple(more), strict=True)))),
+        )
+
+
+def _if_used(cache: CacheUsage) -> CacheUsage | UnsetType:
+    return cache if cache.read or cache.write else UNSET
 
 
 def used(usage: Usage, dimension: Dimension) -> int | float:

@@ -10,6 +10,9 @@ const CONTROL_SEQUENCE = /(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[()][0-~]/u;
 const ESCAPE_CODE = new RegExp(`${CONTROL_STRING.source}|${CONTROL_SEQUENCE.source}`, "gu");
 const CROSSING_LABELS = { overrun: "overrun", exhausted: "used up", soft: "past the soft limit" };
 
+/** Goes beside the `tokens` of a budget, which can be far fewer than a run is shown to have used. */
+export const CACHE_NOT_COUNTED = "not counting the cache";
+
 /**
  * Measures one dimension of a budget against its hard limit, or else its soft limit. Returns null if it has neither.
  * @param {number} used
@@ -71,4 +74,32 @@ export function whole(/** @type {number} */ amount) {
 /** Formats a count with its noun: `1 agent`, `1,200 agents`. */
 export function count(/** @type {number} */ amount, /** @type {string} */ noun) {
   return `${whole(amount)} ${noun}${amount === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+}
+
+/**
+ * Formats the use of a prompt cache, or nothing if there was none: `81.9k read, 11.7k written, 87% hit rate`.
+ * The rate is the share of all input that was read from the cache, rounded down.
+ * @type {(read: number, written: number, uncached: number, exact?: boolean) => string}
+ */
+export const cacheUse = (read, written, uncached, exact = false) => {
+  if (!read && !written) return "";
+  const show = exact ? whole : compact;
+  return `${show(read)} read, ${show(written)} written, ${Math.floor((read * 100) / (read + written + uncached))}% hit rate`;
+};
+
+/**
+ * A run's `Usage`, or an agent's `Accounting`.
+ * @typedef {{tokens: number, cache?: {read: number, write: number, uncached: number}}
+ *   | {input: number, output: number, cacheRead: number, cacheWrite: number}} Spent
+ */
+
+/** Counts the tokens that people are shown: all but cache reads. Anthropic reports most new input as cache writes. */
+export function newTokens(/** @type {Spent} */ spent) {
+  return "tokens" in spent ? spent.tokens + (spent.cache?.write ?? 0) : spent.input + spent.output + spent.cacheWrite;
+}
+
+/** Applies `cacheUse` to what a run or an agent has spent. */
+export function cacheUseOf(/** @type {Spent} */ spent, exact = false) {
+  if (!("tokens" in spent)) return cacheUse(spent.cacheRead, spent.cacheWrite, spent.input, exact);
+  return spent.cache ? cacheUse(spent.cache.read, spent.cache.write, spent.cache.uncached, exact) : "";
 }

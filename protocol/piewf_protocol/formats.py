@@ -15,6 +15,8 @@ _ESCAPE_CODE = re.compile(
     r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\|\x9c)"  # a title or a hyperlink
     r"|(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[()][0-~]"  # a colour, a cursor move or a character set
 )
+CACHE_NOT_COUNTED = "not counting the cache"
+"""Goes beside the `tokens` of a budget, which can be far fewer than a run is shown to have used."""
 _CROSSING_LABELS = {"overrun": "overrun", "exhausted": "used up", "soft": "past the soft limit"}
 
 
@@ -85,6 +87,17 @@ def count(amount: int, noun: str) -> str:
     """Format a count with its noun: `1 agent`, `1,200 agents`."""
     plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
     return f"{amount:,} {noun if amount == 1 else plural}"
+
+
+def cache_use(read: int, written: int, uncached: int, exact: bool = False) -> str:
+    """Format the use of a prompt cache, or nothing if there was none: `81.9k read, 11.7k written, 87% hit rate`.
+
+    The rate is the share of all input that was read from the cache, rounded down.
+    """
+    if not read + written:
+        return ""
+    show = "{:,}".format if exact else compact
+    return f"{show(read)} read, {show(written)} written, {read * 100 // (read + written + uncached)}% hit rate"
 
 
 def _round(number: float) -> int:

@@ -94,6 +94,8 @@ class CostPoint(Message, frozen=True):
     at: int
     cost_usd: float
     tokens: int
+    cache_write: int = 0
+    """What `tokens` leaves out of the new input."""
 
 
 class LogLine(Message, frozen=True):

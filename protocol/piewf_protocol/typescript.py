@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Iterator
 
+import msgspec
 from msgspec import inspect as types
 
 from piewf_protocol import PROTOCOL, __version__, agents, host
@@ -102,7 +103,8 @@ def _interface(struct: types.StructType, structs: dict[str, types.StructType]) -
         kind = field.type
         if field.default is None and omits and isinstance(kind, types.UnionType):  # None is omitted.
             kind = types.UnionType(tuple(each for each in kind.types if not isinstance(each, types.NoneType)))
-        optional = "?" if omits and not field.required else ""
+        may_be_unset = field.default is field.default_factory is msgspec.NODEFAULT
+        optional = "?" if (omits or may_be_unset) and not field.required else ""
         yield f"  {field.encode_name}{optional}: {_expression(kind, structs)};"
     yield "}"
 

@@ -29,6 +29,13 @@ def exhausted(world):
     return run
 
 
+READ_AND_FORK = """
+    const reader = agent.create({ name: "reader" });
+    await reader.send(`Read this.\\n@result {"result": "read"}\\n${"word ".repeat(74000)}`);
+    await Promise.all(["a", "b", "c"].map((name) => reader.fork({ name }).send(`@anew\\nBuild ${name}.`)));
+"""
+
+
 DOLLAR = "@usage 1000000 0"
 
 

@@ -195,6 +195,13 @@ export interface Blocker {
   beforeCommand?: string;
 }
 
+/** Input tokens, by what the provider's prompt cache did with them. */
+export interface CacheUsage {
+  read: number;
+  write: number;
+  uncached: number;
+}
+
 /** A script calls a tool of the session. After a restart the same call may come again, and must not run again. */
 export interface CallTool {
   runId: string;
@@ -241,6 +248,7 @@ export interface CostPoint {
   at: number;
   costUsd: number;
   tokens: number;
+  cacheWrite?: number;
 }
 
 export interface DaemonInfo {
@@ -996,12 +1004,13 @@ export interface Tree {
   legacy?: Legacy;
 }
 
-/** A run's totals, in the dimensions that a budget limits. */
+/** A run's totals, in the dimensions that a budget limits, and its use of the prompt cache. */
 export interface Usage {
   tokens: number;
   costUsd: number;
   durationMs: number;
   agentLaunches: number;
+  cache?: CacheUsage;
 }
 
 /** Wait until the run ends, is interrupted or runs out of budget, and return its result. */

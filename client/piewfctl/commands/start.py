@@ -114,7 +114,7 @@ def _print_plan(plan: Plan) -> None:
 
 def _plan_row(operation: Planned, explain: bool) -> tuple[str, ...]:
     last = operation.last_time
-    cost = "" if last is None else spending(last.tokens, last.cost_usd) if last.tokens else duration(last.duration_ms)
+    cost = "" if last is None else spending(last) if last.tokens else duration(last.duration_ms)
     return operation.path, operation.title, cost, operation.reason if explain else ""
 
 

@@ -19,6 +19,7 @@ from piewfctl.client import Client
 from piewfctl.text import (
     advised,
     budget_lines,
+    cache_figures,
     first_line,
     local_time,
     print_json,
@@ -92,7 +93,7 @@ def _status_facts(run: Status) -> list[tuple[str, str]]:
         each = [f"{null.title or 'The script'}: {first_line(str(null.error))}" for null in run.nulls.first]
         facts.append(("Nulls", "\n".join([run.nulls.message, *each])))
     facts += [("Dry run", simulated(run.dry_run)) if run.dry_run else ("Used", totals(run.usage))]
-    facts += [("Budget", "\n".join(budget_lines(run, run.usage)))]
+    facts += [("Cache", cache_figures(run.usage)), ("Budget", "\n".join(budget_lines(run, run.usage)))]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Retro", run.retro_path)] if run.retro_path else []
     facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
@@ -126,7 +127,7 @@ def _agent_row(agent: AgentStatus, depth: int) -> tuple[str, ...]:
     )
     detail = ", ".join(each for each in details if isinstance(each, str))
     state = f"{agent.state} ({detail})" if detail else agent.state
-    spent = spending(agent.accounting.tokens, agent.accounting.cost)
+    spent = spending(agent.accounting)
     title = f"{'  ' * (depth - 1)}└ {agent.title}" if depth else agent.title
     return agent.id.rpartition(":")[2], state, title, spent, agent.path
 
@@ -230,10 +231,12 @@ def _print_in_full(client: Client, sessions: Sessions) -> None:
 
 
 def _details(run: Status) -> Iterator[str]:
+    if run.usage.cache:
+        yield f"Cache: {cache_figures(run.usage)}"
     yield from (f"Budget, {gauge}" for gauge in budget_lines(run, run.usage))
     yield from (f"Warning: {first_line(warning)}" for warning in run.warnings)
     for agent in run.agents:
-        facts = agent.state, agent.model, spending(agent.accounting.tokens, agent.accounting.cost)
+        facts = agent.state, agent.model, spending(agent.accounting)
         yield f"{agent.id.rpartition(':')[2]}. {agent.title} ({', '.join(filter(None, facts))})"
         if agent.transcript:
             yield f"  {agent.transcript}"

@@ -73,7 +73,7 @@ def _running_now(tracker: ProgressTracker, width: int, height: int) -> Renderabl
         for task in running[: max(1, min(_MAX_ROWS, height - 3))]
     ]
     counts = f"{len(running)} running, {len(tracker.queued)} queued, {tracker.finished} finished"
-    cost = f", {spending(tracker.spent.tokens, tracker.spent.cost)}" if tracker.spent.tokens else ""
+    cost = f", {spending(tracker.spent)}" if tracker.spent.tokens else ""
     rows.append(Text(counts + cost, "dim"))
     for row in rows:
         row.no_wrap, row.overflow = True, "ellipsis"

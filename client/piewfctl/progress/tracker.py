@@ -217,5 +217,5 @@ class ProgressTracker:
         if task.exit_code != 0:
             facts.append("killed" if task.exit_code is None else f"exit {task.exit_code}")
         if task.spent.tokens:
-            facts.append(spending(task.spent.tokens, task.spent.cost))
+            facts.append(spending(task.spent))
         return ", ".join(facts)

@@ -4,9 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from piewf_protocol.budget import Usage
 from piewf_protocol.errors import Code, Failure
 from piewf_protocol.events import OperationCompleted
 from piewf_protocol.results import (
@@ -90,10 +89,7 @@ def summary(run: RunState, directory: Path, now: int | None = None) -> Summary:
 
 def as_listed(run: Summary) -> Summary:
     """Return a summary with only what the run itself has used."""
-    if run.carried is None:
-        return run
-    own = (round(total - earlier, 12) for total, earlier in zip(astuple(run.usage), astuple(run.carried), strict=True))
-    return replace(run, usage=Usage(*own), carried=None)
+    return run if run.carried is None else replace(run, usage=run.usage - run.carried, carried=None)
 
 
 def _refined_state(run: RunState, now: int | None) -> RunDisplayState | None:

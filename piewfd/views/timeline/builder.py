@@ -246,7 +246,7 @@ class TimelineBuilder:
 
     def _record_cost(self, at: int) -> None:
         usage, seq = self.state.usage(), self.state.seq
-        self._costs.put(seq, CostPoint(at, usage.cost_usd, usage.tokens), seq)
+        self._costs.put(seq, CostPoint(at, usage.cost_usd, usage.tokens, usage.new_tokens - usage.tokens), seq)
 
 
 def _log_line(event: Event, state: RunState, *, has_moved: bool) -> LogLine | None:

@@ -1,16 +1,19 @@
 """The live page in a real Chromium. Only the model is scripted."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 from piewf_protocol.methods import List, RunSubagent, Stop
+from tests.support.apis.anthropic import Anthropic
 from tests.support.browser import address, click, row, tab, visitor
 from tests.support.children import Child
 from tests.support.graphs import command, dot
 from tests.support.legacy import leave_run
 from tests.support.providers import in_turn, refusing
+from tests.support.scripts import READ_AND_FORK
 from tests.support.world import bash, until
 
 
@@ -304,3 +307,17 @@ def test_the_changes_of_a_command_say_when_their_author_is_unknown(world, page):
     tab(page, "Diff").click()
 
     expect(page.get_by_text("Shared: whose. It cannot be told which of these wrote that")).to_be_visible()
+
+
+def test_the_cache_is_shown_for_the_run_and_for_a_fork_whose_transcript_begins_with_its_parents(world, serve, page):
+    serve(Anthropic())
+    run = world.ended(READ_AND_FORK)
+
+    page.goto(address(world, run))
+    expect(page.locator("#head .totals")).to_contain_text(
+        re.compile(r"Tokens9\d(\.\d)?kAgents4Cache28\dk read, 9\d(\.\d)?k written, 74% hit rate")
+    )
+    row(page, "b #1").click()
+    inspector = expect(page.locator("#inspector"))
+    inspector.to_contain_text(re.compile(r"Cache9\d(\.\d)?k read, \d+ written, 99% hit rate"))
+    inspector.to_contain_text(re.compile("Read this.*forked here, after reader #1.*Build b", re.DOTALL))

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { visibleWidth } from "@earendil-works/pi-tui";
 import { isMoving } from "../../../client/pi/src/draw/appearance.ts";
 import { card, cards } from "../../../client/pi/src/draw/card.ts";
-import { budgetRows, budgetText } from "../../../client/pi/src/draw/figures.ts";
+import { budgetRows, budgetText, spent } from "../../../client/pi/src/draw/figures.ts";
 import { isOpenQuestion } from "../../../client/pi/src/draw/rows.ts";
 import { NO_COLOR, oneLine } from "../../../client/pi/src/draw/text.ts";
 import type { Node, Summary, Tree } from "../../../client/pi/src/protocol.ts";
@@ -115,4 +115,18 @@ test("a budget has a gauge for each limited dimension", () => {
     "cost ━━━───────── 25% · $0.0125 of $0.05 (soft)",
   ]);
   assert.equal(budgetText(budget), "tokens 1,000 (soft), tokens 4,000, cost $0.05 (soft)");
+});
+
+test("new input counts though it is written to the cache, and a budget says that it leaves that out", () => {
+  const accounting = { input: 24, output: 400, cacheRead: 0, cacheWrite: 93_552, cost: 0.36, reasoning: 0 };
+  const usage = { ...USAGE, tokens: 424, costUsd: 0.36, cache: { read: 0, write: 93_552, uncached: 24 } };
+  const run = tree([node("read", { accounting })], { budget: { tokens: { hard: 1000 } } }, { usage });
+
+  assert.deepEqual(squeezed(card(run, LOOK, 80, 9)), [
+    "● flow running 94k tok $0.36 0s",
+    "└ ● read 94k tok $0.36",
+    "tokens ━━━━━─────── 42% · 424 of 1,000 · not counting the cache",
+    "cache 0 read, 93.6k written, 0% hit rate",
+  ]);
+  assert.equal(spent(usage), "94k tok · $0.36 · 0s · cache 0 read, 93.6k written, 0% hit rate");
 });

@@ -4,7 +4,7 @@ import { describe } from "../daemon/errors.ts";
 import type { Blocker, Failure, Node, Summary, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { byAttention, type DrawOptions, isAtWork, usageAt } from "./appearance.ts";
-import { budgetRows } from "./figures.ts";
+import { budgetRows, cacheRow } from "./figures.ts";
 import { count, progress, whole } from "./formats.mjs";
 import { displayState, flatten, isContainer, isFailedOrStalled, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
 import { clip, oneLine, wrapped } from "./text.ts";
@@ -38,6 +38,7 @@ export function card(
       .slice(0, CAUSE_HEIGHT)
       .map((line) => paint.fg("error", line)),
     ...budgetRows(tree, usageAt(tree, look.now), paint),
+    ...(run.usage.cache ? [paint.fg("muted", cacheRow(run.usage))] : []),
     ...(tree.logs ?? []).map((log) => paint.fg("muted", oneLine(log))),
   ].slice(0, Math.floor(height / 2));
   const body = agent ? [] : outline(tree, look, width, height - 1 - notes.length);

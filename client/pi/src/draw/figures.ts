@@ -1,13 +1,23 @@
 /** Formats a run's usage and budget for Pi's terminal. */
 
 import type { Tree, Usage } from "../protocol.ts";
-import { compact, count, dollars, coarseDuration as duration, gauge, whole } from "./formats.mjs";
+import {
+  CACHE_NOT_COUNTED,
+  cacheUseOf,
+  compact,
+  count,
+  dollars,
+  coarseDuration as duration,
+  gauge,
+  newTokens,
+  whole,
+} from "./formats.mjs";
 import { joined, type Paint } from "./text.ts";
 
 // Pi redraws many times a second, so its durations are in whole seconds.
-export { count, dollars, duration, whole };
+export { cacheUseOf, count, dollars, duration, whole };
 
-export type Dimension = keyof Usage;
+export type Dimension = Exclude<keyof Usage, "cache">;
 export type Budget = NonNullable<Tree["budget"]>;
 
 /** The name and the format of each dimension that a budget can limit. */
@@ -33,7 +43,12 @@ export function limitText(dimension: Dimension, limit: number | null | undefined
 /** Formats one row of a table of limits: the limit's name, `values`, and how much has been used. */
 export function limitRow({ dimension, threshold }: Limit, values: string, usage: Usage): string {
   const { name, exact } = DIMENSIONS[dimension];
-  return `${`${name}, ${threshold}`.padEnd(14)}${values.padEnd(26)}  ${exact(usage[dimension])} used`;
+  const used = joined([`${exact(usage[dimension])} used`, cacheNote(dimension, usage)], ", ");
+  return `${`${name}, ${threshold}`.padEnd(14)}${values.padEnd(26)}  ${used}`;
+}
+
+function cacheNote(dimension: Dimension, usage: Usage): string {
+  return dimension === "tokens" && usage.cache ? CACHE_NOT_COUNTED : "";
 }
 
 export function budgetText(budget: Budget = {}): string {
@@ -45,9 +60,16 @@ export function budgetText(budget: Budget = {}): string {
   return joined(limits, ", ") || "no limit";
 }
 
-/** Summarises usage as tokens, cost and time. */
-export function spent({ tokens, costUsd, durationMs }: Usage): string {
-  return joined([tokens > 0 && `${compact(tokens)} tok`, tokens > 0 && dollars(costUsd), duration(durationMs)]);
+/** Summarises usage as tokens, cost, time and the use of the cache. */
+export function spent(usage: Usage): string {
+  const tokens = newTokens(usage);
+  const cost = tokens > 0 ? [`${compact(tokens)} tok`, dollars(usage.costUsd)] : [];
+  return joined([...cost, duration(usage.durationMs), cacheRow(usage)]);
+}
+
+/** Formats cache reads, cache writes and the hit rate, or nothing if the cache was not used. */
+export function cacheRow(usage: Usage): string {
+  return usage.cache ? `cache ${cacheUseOf(usage)}` : "";
 }
 
 const GAUGE_WIDTH = 12;
@@ -67,6 +89,7 @@ export function budgetRows(tree: Tree, usage: Usage, paint: Paint): string[] {
     const facts = joined([
       `${percent}%`,
       `${exact(usage[dimension])} of ${exact(limit)}${hard === undefined ? " (soft)" : ""}`,
+      cacheNote(dimension, usage),
       hard !== undefined && soft !== undefined && !crossing && `soft ${exact(soft)}`,
     ]);
     const text = joined([paint.fg("muted", facts), label ? paint.fg(colour, label) : ""], "  ");

@@ -4,7 +4,7 @@ import { visibleWidth } from "@earendil-works/pi-tui";
 import type { Node, Tree } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { type DisplayState, type DrawOptions, isAtWork, mark, usageAt, word } from "./appearance.ts";
-import { compact, dollars, coarseDuration as duration, progress, whole } from "./formats.mjs";
+import { compact, dollars, coarseDuration as duration, newTokens, progress, whole } from "./formats.mjs";
 import { clip, joined, oneLine, spread } from "./text.ts";
 
 const FIGURES_WIDTH = 25;
@@ -77,16 +77,17 @@ function countdown(until: number, now: number): string {
 export function runLine(tree: Tree, look: DrawOptions, width: number): string {
   const { paint } = look;
   const state = tree.displayState ?? tree.run.state; // Pi sessions hold trees that 0.1.0 saved without it.
-  const { tokens, costUsd, durationMs } = usageAt(tree, look.now);
+  const usage = usageAt(tree, look.now);
   const name = paint.bold(clip(oneLine(tree.run.workflowName), Math.floor(width / 3)));
   const left = joined([`${mark(state, look)} ${name}`, word(state, paint), progressText(tree.tally, look)], "  ");
-  return spread(left, paint.fg("muted", columns(tokens, costUsd, duration(durationMs), width)), width);
+  const figures = columns(newTokens(usage), usage.costUsd, duration(usage.durationMs), width);
+  return spread(left, paint.fg("muted", figures), width);
 }
 
 export function nodeLine({ node, guide, folded }: Row, look: DrawOptions, width: number): string {
   const { paint } = look;
-  const { input = 0, output = 0, cost = 0 } = node.accounting ?? {};
-  const figures = columns(input + output, cost, elapsed(node, look.now), width);
+  const { accounting: spent } = node;
+  const figures = columns(spent ? newTokens(spent) : 0, spent?.cost ?? 0, elapsed(node, look.now), width);
   const shortModel = oneLine(node.model ?? "").replace(/^.*\/|:off$/g, "");
   const model = node.model && width >= 72 ? clip(shortModel, width >= 100 ? 28 : 16) : "";
   const right = joined([model, model ? figures.padStart(FIGURES_WIDTH) : figures], " ");

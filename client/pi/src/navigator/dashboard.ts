@@ -3,7 +3,7 @@
 import type { ThemeColor } from "@earendil-works/pi-coding-agent";
 import { type DrawOptions, isAtWork, isMoving, mark, tallyText, usageAt, word } from "../draw/appearance.ts";
 import { blockerText } from "../draw/card.ts";
-import { budgetRows, dollars, duration, whole } from "../draw/figures.ts";
+import { budgetRows, cacheUseOf, dollars, duration, whole } from "../draw/figures.ts";
 import {
   displayState,
   elapsed,
@@ -310,10 +310,17 @@ function errorText(error: Failure | undefined): string | undefined {
 
 function usageFacts(accounting: Accounting | undefined): Fact[] {
   if (!accounting?.input && !accounting?.output) return [];
-  const { input, output, reasoning, cacheRead, cacheWrite, cost } = accounting;
+  const { input, output, reasoning, cacheWrite, cost } = accounting;
   return [
-    ["Tokens", joined([`${whole(input)} in`, `${whole(output)} out`, reasoning > 0 && `${whole(reasoning)} thinking`])],
-    ["Cache", cacheRead + cacheWrite > 0 && `${whole(cacheRead)} read · ${whole(cacheWrite)} written`],
+    [
+      "Tokens",
+      joined([
+        `${whole(input + cacheWrite)} in`,
+        `${whole(output)} out`,
+        reasoning > 0 && `${whole(reasoning)} thinking`,
+      ]),
+    ],
+    ["Cache", cacheUseOf(accounting, true)],
     ["Cost", dollars(cost)],
   ];
 }

@@ -1,6 +1,6 @@
 /** The formats that only the page uses. `formats.mjs` has those that all clients share. */
 
-/** @import { Usage } from "../types.d.ts" */
+/** @import { Dimension } from "../types.d.ts" */
 import { compact, dollars, duration, stripEscapes, whole } from "./formats.mjs";
 
 export const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" }).format;
@@ -27,7 +27,7 @@ export function folderName(path) {
 
 /**
  * The name and the format of each dimension that a budget can limit.
- * @type {Record<keyof Usage, {name: string, show: (amount: number) => string}>}
+ * @type {Record<Dimension, {name: string, show: (amount: number) => string}>}
  */
 export const DIMENSIONS = {
   durationMs: { name: "Time", show: duration },

@@ -4,6 +4,7 @@
 /** @import { Span } from "./axis.js" */
 import { iconButton, tabs } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
+import { CACHE_NOT_COUNTED, newTokens } from "../base/formats.mjs";
 import { DIMENSIONS } from "../base/text.js";
 import { isInactive } from "../data/source.js";
 import { app, update } from "../data/state.js";
@@ -90,14 +91,18 @@ function costView(run, span) {
   const isPriced = budget.costUsd || (about.usage.costUsd > 0 && !budget.tokens);
   const dimension = app.costDimension ?? (isPriced ? "costUsd" : "tokens");
   const { name, show } = DIMENSIONS[dimension];
-  const [used, limits] = [about.usage[dimension], Object.entries(budget[dimension] ?? {})];
+  const limits = Object.entries(budget[dimension] ?? {});
+  const withWrites = dimension === "tokens" && limits.length === 0; // Against a limit, it counts as the budget does.
+  const used = withWrites ? newTokens(about.usage) : about.usage[dimension];
   const top = Math.max(used, ...limits.map(([, limit]) => limit)) || 1;
   const heightOf = (/** @type {number} */ amount) => 100 - (amount / top) * 80;
 
   /** @type {Map<string, number>} A step for each thousandth of the width, at most. */
   const steps = new Map();
   const across = (/** @type {number} */ moment) => Math.min(Math.max(percentIn(span, moment), -1), 101).toFixed(1);
-  for (const point of run.costs) steps.set(across(point.at), heightOf(point[dimension]));
+  for (const point of run.costs) {
+    steps.set(across(point.at), heightOf(point[dimension] + (withWrites ? (point.cacheWrite ?? 0) : 0)));
+  }
   const line = `M-1 100${[...steps].map(([x, y]) => `H${x}V${y.toFixed(1)}`).join("")}H${across(run.now)}`;
 
   const words = `${name} over time: ${show(used)}${limits.map(([kind, limit]) => `, ${kind} limit ${show(limit)}`).join("")}`;
@@ -116,5 +121,6 @@ function costView(run, span) {
     ["tokens", DIMENSIONS.tokens.name],
   ];
   const chooser = tabs(choices, dimension, (costDimension) => update({ costDimension }));
-  return [h("div.label", chooser, h("strong", show(used))), h("div.track", chart, thresholds)];
+  const note = dimension === "tokens" && !withWrites && about.usage.cache && h("span.limit", ` ${CACHE_NOT_COUNTED}`);
+  return [h("div.label", chooser, h("strong", show(used), note)), h("div.track", chart, thresholds)];
 }

@@ -1,7 +1,7 @@
 /** Draws the banners above the timeline: why the run failed, and what it waits on, with controls to clear that. */
 
 /** @import { Child } from "../base/dom.js" */
-/** @import { Blocker, Summary, Timeline, Usage } from "../types.d.ts" */
+/** @import { Blocker, Dimension, Summary, Timeline } from "../types.d.ts" */
 import { button, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
 import { count } from "../base/formats.mjs";
@@ -95,7 +95,7 @@ function contextLines(context) {
 /** @param {Budget} budget */
 function limitsOf(budget) {
   const limits = Object.entries(budget).flatMap(([dimension, thresholds]) => {
-    const { name, show } = DIMENSIONS[/** @type {keyof Usage} */ (dimension)];
+    const { name, show } = DIMENSIONS[/** @type {Dimension} */ (dimension)];
     return Object.entries(thresholds).map(([threshold, limit]) => `${name} ${show(limit)} (${threshold})`);
   });
   return limits.join(", ") || "No limits";

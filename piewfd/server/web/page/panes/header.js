@@ -1,10 +1,10 @@
 /** Draws the header: the run's name and state, its totals, its controls and its retries. */
 
 /** @import { Run } from "../data/run.js" */
-/** @import { Summary, Timeline, Usage } from "../types.d.ts" */
+/** @import { Dimension, Summary, Timeline } from "../types.d.ts" */
 import { button, iconButton } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { gauge } from "../base/formats.mjs";
+import { CACHE_NOT_COUNTED, cacheUseOf, gauge, newTokens } from "../base/formats.mjs";
 import { mark, pill } from "../base/icons.js";
 import { DIMENSIONS, dated, folderName } from "../base/text.js";
 import { pauseRun, resumeRun, retryRun, stopRun } from "../data/actions.js";
@@ -19,14 +19,14 @@ export function drawHeader(about) {
   const overview = app.overviews.find((each) => each.run.runId === about?.runId);
   const state = about && pill((run?.latest ?? overview)?.displayState ?? about.state);
   const title = about && h("div.title", h("h1", { title: about.workflowName }, about.workflowName), state);
-  const dimensions = /** @type {(keyof Usage)[]} */ (Object.keys(DIMENSIONS));
+  const dimensions = /** @type {Dimension[]} */ (Object.keys(DIMENSIONS));
   const totals = about && dimensions.map((each) => total(each, about, run?.latest));
   const always = [iconButton("keys", "Keys (?)", showKeys), iconButton("theme", "Light or dark (t)", switchTheme)];
   patch(
     byId("head"),
     !REPORT && iconButton("menu", "Show the runs", () => update({ isDrawerOpen: true })),
     h("div.identity", title, about && byline(about, run?.latest)),
-    totals && h("dl.totals", totals),
+    totals && h("dl.totals", totals, cacheTotal(about)),
     h("div.controls", run && !REPORT && runControls(run), always),
     run && retries(run.latest),
   );
@@ -74,7 +74,7 @@ export function runLink(runId) {
 }
 
 /**
- * @param {keyof Usage} dimension
+ * @param {Dimension} dimension
  * @param {Summary} run
  * @param {Timeline} [timeline]
  */
@@ -88,7 +88,14 @@ function total(dimension, { usage }, timeline) {
     h("span.limit", ` of ${show(measured.limit)}`),
     h(`span.gauge.${tone}`, h("i", { style: `width: ${Math.min(measured.percent, 100)}%` })),
   ];
-  return h("div", h("dt", name), h("dd", show(usage[dimension]), bar));
+  if (dimension !== "tokens") return h("div", h("dt", name), h("dd", show(usage[dimension]), bar));
+  const heading = measured && usage.cache ? `${name}, ${CACHE_NOT_COUNTED}` : name;
+  return h("div", h("dt", heading), h("dd", show(measured ? usage.tokens : newTokens(usage)), bar));
+}
+
+/** @param {Summary} run */
+function cacheTotal({ usage }) {
+  return usage.cache && h("div", h("dt", "Cache"), h("dd", h("span.minor", cacheUseOf(usage))));
 }
 
 /** @param {Timeline} timeline */

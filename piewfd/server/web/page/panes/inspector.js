@@ -6,7 +6,7 @@
 /** @import { Lane } from "../types.d.ts" */
 import { button, iconButton, tabs, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { compact, dollars, duration, progress, whole } from "../base/formats.mjs";
+import { cacheUseOf, compact, dollars, duration, progress, whole } from "../base/formats.mjs";
 import { pill } from "../base/icons.js";
 import { clock, plain } from "../base/text.js";
 import { rerunLanes, steerAgent } from "../data/actions.js";
@@ -113,8 +113,7 @@ function factsOf(run, row) {
   const { accounting: used, attempts = 0 } = lane;
   const times = Object.entries(timeSpent(lane, run.now)).map(([doing, time]) => `${duration(time)} ${doing}`);
   const hasExited = lane.kind === "shell" && lane.state === "completed";
-  const tokens = used && `${compact(used.input)} tokens in, ${compact(used.output)} out`;
-  const cached = used?.cacheRead ? `, ${compact(used.cacheRead)} cached` : "";
+  const tokens = used && `${compact(used.input + used.cacheWrite)} tokens in, ${compact(used.output)} out`;
   return [
     ["Reused from", lane.reusedFrom && runLink(lane.reusedFrom)],
     ["Began", began],
@@ -122,7 +121,8 @@ function factsOf(run, row) {
     ["Model", lane.model],
     ["Role", lane.role],
     ["Attempts", attempts > 1 && whole(attempts)],
-    ["Cost", used ? `${dollars(used.cost)}, ${tokens}${cached}` : cost && dollars(cost)],
+    ["Cost", used ? `${dollars(used.cost)}, ${tokens}` : cost && dollars(cost)],
+    ["Cache", used && cacheUseOf(used)],
     ["Exit code", hasExited && String(lane.exitCode ?? "none: a signal ended it")],
     ["Variables", lane.variables?.join(", ")],
     ["Answer", lane.answer],
