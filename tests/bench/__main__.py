@@ -16,6 +16,7 @@ PARTS = [
     "commands",
     "worktrees",
     "retries",
+    "cache",
     "footprint",
     "crowds",
     "startup",

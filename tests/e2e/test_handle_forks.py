@@ -74,7 +74,7 @@ def test_a_fork_in_another_worktree_is_told_so_and_cannot_edit_its_parents(world
     home, own = map(Path, world.value(script, args={"read": turn("read"), "change": change}))
 
     last = requests_for(world, "change")[-1]
-    assert any(f"moved to {own}" in text for text in last.texts("user"))
+    assert f"<cwd>\n{own}\n</cwd>" in last.texts("user")[-1]
     refusals = last.texts("tool")[-3:-1]
     assert f"Use {own}/new instead" in refusals[0] and f"Use {own}/README.md instead" in refusals[1]
     assert "a worktree that you have left" in requests_for(world, "again")[-1].texts("tool")[-3]

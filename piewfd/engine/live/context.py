@@ -208,19 +208,6 @@ class LiveContext(LocalContext):
         return self._state.transcript_writers.get(name) in self._state.unsettled
 
     def relocation_notes(self) -> list[str]:
-        return self._notes_on_forked_run() + self._notes_on_forked_handle()
-
-    def _notes_on_forked_handle(self) -> list[str]:
-        """Return the new folder for a conversation that has moved to another worktree than its parent's."""
-        continued = self.find(self.operation.agent.continues)
-        if continued is None or continued.worktree == self.operation.worktree:
-            return []
-        return [
-            f"The work has moved to {self.cwd}, another copy of the project. Leave the earlier folder alone. "
-            "Changes that were made there may be missing here."
-        ]
-
-    def _notes_on_forked_run(self) -> list[str]:
         """Return the new paths for a conversation from before a fork, which remembers those of its source."""
         state, after = self._state, self.operation.agent.starts_from
         ancestry = state.created.ancestry

@@ -4,6 +4,7 @@ import pytest
 
 from piewfd.engine.governor.prompt_cache import LONGEST_WAIT_SECONDS
 from tests.support.apis.anthropic import Anthropic
+from tests.support.apis.bedrock import Bedrock
 from tests.support.apis.openai import Completions, Responses
 from tests.support.providers import fan_out, in_turn
 from tests.support.world import until
@@ -12,6 +13,15 @@ RULES = "Keep every function short, and test it.\n" * 1000
 RULES_TOKENS = len(RULES) // 4
 IN_WORKTREES = """return await Promise.all(["a", "b", "c"].map((name) =>
     withWorktree(name, async ({ path }) => [path, await agent(`Work on ${name}.`)])));"""
+FORKS = """const reader = agent.create({ name: "reader" });
+await reader.send("A line of the code that forks share.\\n".repeat(args.lines) + '@result {"result": "Read."}');
+return await Promise.all(["a", "b", "c"].map((name) => withWorktree(name, async ({ path }) => {
+    const fork = reader.fork({ name });
+    await fork.send(`@anew\\nBuild ${name}.`, args.options);
+    await fork.send(`@anew\\nTest ${name}.`, args.options);
+    return path;
+})));"""
+OTHER_SCHEMA = {"outputSchema": {"type": "string", "minLength": 1}}
 APPENDER = """export default (pi) =>
     pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\\n\\nMind the gap.` }));"""
 
@@ -125,3 +135,45 @@ def test_a_gateway_with_anthropic_s_marks_gets_one_before_the_folder(world, serv
     assert RULES in shared["text"]
     assert shared["cache_control"] == {"type": "ephemeral"}
     assert folder == {"type": "text", "text": f"<cwd>\n{world.project}\n</cwd>"}
+
+
+@pytest.mark.parametrize("extension", [None, APPENDER], ids=["plain", "with an extension's own prompt"])
+def test_forks_in_other_worktrees_read_the_conversation_from_the_cache_and_are_told_where_they_are(
+    world, serve, extension
+):
+    if extension:
+        world.write(world.agent_folder / "extensions" / "appender.js", extension)
+    server = serve(Anthropic())
+    run = world.launch(FORKS, args={"lines": 2000, "options": {}})
+    folders = dict(zip("abc", world.result(run), strict=True))
+
+    assert writers(world, run) == 1
+    for name, folder in folders.items():
+        [request] = [each for each in server.requests if each.task.endswith(f"Test {name}.")]
+        _, build, moved, test = request.texts("user")
+        assert (build, test) == (f"@anew\nBuild {name}.", f"@anew\nTest {name}.")
+        assert f"<cwd>\n{folder}\n</cwd>" in moved
+
+
+@pytest.mark.parametrize("key", ["made-up", "sk-ant-oat-made-up"], ids=["with a key", "with a subscription"])
+def test_forks_with_another_schema_write_the_conversation_again_but_only_once(world, serve, key):
+    server = serve(Anthropic(), apiKey=key)
+    server.before_response = lambda request: "Build" in request.task and server.hold("first token")
+    run = world.launch(FORKS, args={"lines": 2000, "options": OTHER_SCHEMA})
+    all_ready(world, run, 4)
+    server.release("first token")
+
+    world.result(run)
+    assert writers(world, run) == 2
+
+
+def test_bedrock_gets_cache_points_before_the_folder_and_where_forks_part(world, serve):
+    claude = {"id": "echo", "name": "Claude Sonnet 4.5", "cost": dict(Anthropic.prices)}
+    server = serve(Bedrock(), models=[claude])
+    world.value(FORKS, args={"lines": 1, "options": {}})
+
+    point, sent = {"cachePoint": {"type": "default"}}, server.requests[1].sent
+    shared, after_shared, folder = sent["system"]
+    assert RULES in shared["text"]
+    assert (after_shared, folder) == (point, {"text": f"<cwd>\n{world.project}\n</cwd>"})
+    assert [point in message["content"] for message in sent["messages"]] == [False, False, True, False, True]
