@@ -1,7 +1,8 @@
 """Validates users' JSON Schemas, and values against them."""
 
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 
 import jsonschema_rs
 import msgspec
@@ -62,6 +63,20 @@ def _advice(error: jsonschema_rs.ValidationError) -> str:
 def validation_error(schema: Json, value: Json, subject: str = _OUTPUT_SCHEMA) -> str | None:
     """Describe how `value` violates the schema, in words that a model can act on, or return None if it is valid."""
     return "; ".join(map(_describe, islice(validator(schema, subject).iter_errors(value), 5))) or None
+
+
+def misquoted_places(schema: Json, value: Json) -> list[list[str | int]]:
+    """List the paths in `value` to text where the schema, or one of its alternatives, wants a list or an object."""
+    return [list(path) for path in dict.fromkeys(_misquoted(validator(schema).iter_errors(value)))]
+
+
+def _misquoted(errors: Iterable[jsonschema_rs.ValidationError]) -> Iterator[tuple[str | int, ...]]:
+    kinds = jsonschema_rs.ValidationErrorKind
+    for error in errors:
+        if isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid):
+            yield from _misquoted(chain.from_iterable(error.kind.context))
+        elif isinstance(error.kind, kinds.Type) and {"array", "object"} & {*error.kind.types}:
+            yield from [tuple(error.instance_path)] if isinstance(error.instance, str) else []
 
 
 def _describe(error: jsonschema_rs.ValidationError) -> str:

@@ -290,6 +290,8 @@ class Verdict(TaggedMessage, frozen=True, tag="verdict"):
     error: str | None
     is_postponed: bool = False
     """Whether the result is valid, but the model must first read new steering. That is not one of its tries."""
+    misquoted: list[list[str | int]] = []
+    """The places in a refused result that hold text where a list or an object belongs."""
 
 
 class Steer(TaggedMessage, frozen=True, tag="steer"):

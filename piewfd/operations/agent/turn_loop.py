@@ -18,7 +18,7 @@ from piewfd.operations.agent.terminal.requests import AttachRequested
 from piewfd.operations.agent.timeout import PausableTimeout
 from piewfd.operations.agent.turn_limits import TurnLimits
 from piewfd.operations.context import OperationContext, OverBudget
-from piewfd.settings.schema import validation_error
+from piewfd.settings.schema import misquoted_places, validation_error
 from piewfd.system.clock import now
 
 _ACTIVITY_MS = 60_000
@@ -140,7 +140,7 @@ class TurnLoop:
         """Accept a valid result, unless the agent has steering to read and a turn in which to read it."""
         context, schema = self.context, self.request.output_schema
         if schema is not None and (error := await anyio.to_thread.run_sync(validation_error, schema, value)):
-            return agents.Verdict(error)
+            return agents.Verdict(error, misquoted=await anyio.to_thread.run_sync(misquoted_places, schema, value))
         if self._has_unread_steering and self._may_take_turn():
             return agents.Verdict(_STEERED, is_postponed=True)
         context.emit(events.AgentAnswered(path=context.path))

@@ -113,6 +113,7 @@ def test_arguments_are_read_as_models_write_them(world, pi):
     world.write(world.root / "home" / "home.js", "return 'home'")
     world.write("near.js", "return 'near'")
     assert value(script="return args", args="", scriptPath="", parentRunId="", description="") == ""
+    assert value(script="return args.files", args='{"files": ["a.py"]}') == ["a.py"]
     assert [value(script="", scriptPath=path) for path in ("~/home.js", "@~/home.js", "@near.js")] == [
         "home",
         "home",

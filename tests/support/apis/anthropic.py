@@ -13,6 +13,7 @@ import json
 from typing import NamedTuple
 
 from piewfctl.demo.model import Response
+from tests.support.apis.schemas import check_for_claude
 from tests.support.apis.server import Api, Rejected, Usage, server_sent, tokens_in
 
 MAX_BREAKPOINTS = 4
@@ -32,6 +33,7 @@ class _Prefix(NamedTuple):
 class Anthropic(Api):
     name = "anthropic-messages"
     prices = (("input", 3), ("output", 15), ("cacheRead", 0.3), ("cacheWrite", 3.75))
+    check_schema = staticmethod(check_for_claude)
 
     def __init__(self):
         self.entries = set()

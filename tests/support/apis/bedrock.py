@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import re
 import struct
 import zlib
 from urllib.parse import unquote
 
 from piewfctl.demo.model import Response
+from tests.support.apis.schemas import check_for_claude
 from tests.support.apis.server import Api, Rejected
 
 _ERROR_TYPES = {
@@ -16,7 +16,6 @@ _ERROR_TYPES = {
     429: "ThrottlingException",
     503: "ServiceUnavailableException",
 }
-_PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 _STRING_HEADER = 7
 _call_numbers = itertools.count(1)
 
@@ -25,6 +24,7 @@ class Bedrock(Api):
     name = "bedrock-converse-stream"
     content_type = "application/vnd.amazon.eventstream"
     env = (("AWS_BEDROCK_FORCE_HTTP1", "1"), ("AWS_EC2_METADATA_DISABLED", "true"))
+    check_schema = staticmethod(check_for_claude)
 
     def model_of(self, sent, path):
         return unquote(path.split("/")[-2])
@@ -32,8 +32,6 @@ class Bedrock(Api):
     def translate(self, sent):
         tools = [tool["toolSpec"] for tool in sent.get("toolConfig", {}).get("tools", []) if "toolSpec" in tool]
         functions = [{"name": tool["name"], "parameters": tool["inputSchema"]["json"]} for tool in tools]
-        for index, function in enumerate(functions):
-            _check_schema(function["parameters"], f"tools.{index}.custom.input_schema")
         messages = [{"role": "system", "content": sent.get("system", [])}]
         for message in sent["messages"]:
             blocks = [block for block in message["content"] if "cachePoint" not in block]
@@ -50,31 +48,22 @@ class Bedrock(Api):
         return Response(status, json.dumps({"message": message}), headers={"x-amzn-ErrorType": kind})
 
     def stream(self, turn, usage):
-        yield _event("messageStart", role="assistant")
+        yield event("messageStart", role="assistant")
         if turn.text:
-            yield _event("contentBlockDelta", contentBlockIndex=0, delta={"text": turn.text})
-            yield _event("contentBlockStop", contentBlockIndex=0)
+            yield event("contentBlockDelta", contentBlockIndex=0, delta={"text": turn.text})
+            yield event("contentBlockStop", contentBlockIndex=0)
         for index, (tool, arguments) in enumerate(turn.calls, 1 if turn.text else 0):
             call = {"toolUseId": f"tooluse_{next(_call_numbers)}", "name": tool}
-            yield _event("contentBlockStart", contentBlockIndex=index, start={"toolUse": call})
-            yield _event("contentBlockDelta", contentBlockIndex=index, delta={"toolUse": {"input": arguments}})
-            yield _event("contentBlockStop", contentBlockIndex=index)
+            yield event("contentBlockStart", contentBlockIndex=index, start={"toolUse": call})
+            yield event("contentBlockDelta", contentBlockIndex=index, delta={"toolUse": {"input": arguments}})
+            yield event("contentBlockStop", contentBlockIndex=index)
         reason = "max_tokens" if turn.fault == "cut" else "tool_use" if turn.calls else "end_turn"
-        yield _event("messageStop", stopReason=reason)
+        yield event("messageStop", stopReason=reason)
         counts = {"inputTokens": usage.input, "outputTokens": usage.output, "totalTokens": usage.input + usage.output}
-        yield _event("metadata", usage=counts)
+        yield event("metadata", usage=counts)
 
 
-def _check_schema(schema, place):
-    if schema.get("type") != "object":
-        raise Rejected(f"{place}.type: Input should be 'object'")
-    if schema.keys() & {"oneOf", "allOf", "anyOf"}:
-        raise Rejected(f"{place}: input_schema does not support oneOf, allOf, or anyOf at the top level")
-    if not all(re.fullmatch(_PROPERTY_KEY, key) for key in schema.get("properties", {})):
-        raise Rejected(f"{place}.properties: Property keys should match pattern '{_PROPERTY_KEY}'")
-
-
-def _event(kind, **payload):
+def event(kind, **payload):
     """Encode one message of an AWS event stream: its lengths, headers and payload, with their checksums."""
     fields = {":message-type": "event", ":event-type": kind, ":content-type": "application/json"}
     headers = b"".join(

@@ -3,6 +3,7 @@
 import json
 
 from piewfctl.demo.model import Response
+from tests.support.apis.schemas import check_for_gemini
 from tests.support.apis.server import Api, server_sent
 
 _STATUSES = {400: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
@@ -11,6 +12,7 @@ _STATUSES = {400: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILAB
 class Gemini(Api):
     name, path = "google-generative-ai", "/v1beta"
     env = (("METADATA_SERVER_DETECTION", "none"),)
+    check_schema = staticmethod(check_for_gemini)
 
     def model_of(self, sent, path):
         return path.rpartition("/")[2].partition(":")[0]

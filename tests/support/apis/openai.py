@@ -2,6 +2,7 @@
 
 import itertools
 
+from tests.support.apis.schemas import check_for_openai
 from tests.support.apis.server import Api, server_sent
 
 _PRICES = (("input", 2), ("output", 8), ("cacheRead", 0.2), ("cacheWrite", 0))
@@ -10,6 +11,7 @@ _call_numbers = itertools.count(1)
 
 class Completions(Api):
     name, path, prices = "openai-completions", "/v1", _PRICES
+    check_schema = staticmethod(check_for_openai)
 
     def translate(self, sent):
         return {"messages": sent["messages"], "tools": sent.get("tools", [])}
@@ -30,6 +32,7 @@ class Completions(Api):
 
 class Responses(Api):
     name, path, prices = "openai-responses", "/v1", _PRICES
+    check_schema = staticmethod(check_for_openai)
 
     def translate(self, sent):
         messages = [{"role": "system", "content": sent["instructions"]}] if sent.get("instructions") else []

@@ -99,6 +99,9 @@ class Api:
         """Return the `messages` and `tools` of a request as chat completions has them, or raise `Rejected`."""
         raise NotImplementedError
 
+    def check_schema(self, schema):
+        """Raise `Rejected` if the API would not take this as a tool's parameters."""
+
     def error(self, status, message):
         return Response(status, json.dumps({"error": {"message": message}}))
 
@@ -179,6 +182,8 @@ class ApiServer(ThreadingHTTPServer):
         """Return a `Response` that refuses the request, or else the pieces of its reply."""
         try:
             body = {"model": self.api.model_of(sent, path), **self.api.translate(sent)}
+            for tool in body["tools"]:
+                self.api.check_schema(tool["function"]["parameters"])
         except Rejected as error:
             return self.api.error(400, str(error))
         request = ApiRequest(body, headers, sent, path)

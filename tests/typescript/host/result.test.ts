@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { fauxAssistantMessage, fauxToolCall } from "@earendil-works/pi-ai";
-import { isLosslessCoercion, wrapSchema } from "../../../piewfd/harnesses/pi/extension/conversation/result-schema.ts";
+import { isLosslessCoercion } from "../../../piewfd/harnesses/pi/extension/conversation/coercion.ts";
+import { toParameters } from "../../../piewfd/harnesses/pi/extension/conversation/result-schema.ts";
 import { ResultValidator } from "../../../piewfd/harnesses/pi/extension/conversation/result-validator.ts";
 import { Exchange } from "../../../piewfd/harnesses/pi/extension/exchange.ts";
 import { RESULT_TOOL, type Schema } from "../../../piewfd/harnesses/pi/extension/wire.ts";
@@ -116,7 +117,7 @@ for (const [sent, coerced, isLossless] of COERCIONS) {
 test("wrapping a schema moves its definitions to the root, and repoints references but not data", () => {
   const items = [{ $ref: "#" }, { $ref: "#/$defs/leaf" }, { const: { $ref: "#" } }];
 
-  assert.deepEqual(wrapSchema({ type: "array", items: { anyOf: items }, $defs: { leaf: { type: "string" } } }), {
+  assert.deepEqual(toParameters({ type: "array", items: { anyOf: items }, $defs: { leaf: { type: "string" } } }), {
     $defs: { leaf: { type: "string" } },
     type: "object",
     properties: { result: { type: "array", items: { anyOf: items.with(0, { $ref: "#/properties/result" }) } } },

@@ -20,6 +20,14 @@ test("a code fence around a script is removed without moving its lines", () => {
   assert.deepEqual(normalizeArguments("workflow", { script }), { script });
 });
 
+test("args that are a JSON object or array in a string are parsed, and other text stays text", () => {
+  assert.deepEqual(normalizeArguments("workflow", { args: ' {"files": ["a"]}' }), { args: { files: ["a"] } });
+  assert.deepEqual(normalizeArguments("workflow", { args: "[1]" }), { args: [1] });
+  for (const args of ["42", '"quoted"', "null", "[WIP] fix it", ""]) {
+    assert.deepEqual(normalizeArguments("workflow", { args }), { args });
+  }
+});
+
 test("a script's path may start with @ and ~", () => {
   assert.deepEqual(normalizeArguments("workflow", { scriptPath: "@~/a.js" }), { scriptPath: `${homedir()}/a.js` });
   assert.deepEqual(normalizeArguments("workflow", { scriptPath: "~a.js" }), { scriptPath: "~a.js" });

@@ -74,16 +74,25 @@ const MAY_BE_EMPTY = ["args", "text"];
 /** Matches a Markdown code fence. The first line break is kept, so that line numbers match what the model wrote. */
 const FENCED = /^(\s*)(`{3,})[\w -]*(\r?\n.*)\n[ \t]*\2\s*$/s;
 
-/** Corrects the slips that models make: empty optional strings, a fenced script, and `@` or `~` before a path. */
+/** Corrects the slips that models make: empty optional strings, a fenced script, quoted JSON, and `@` or `~` in a path. */
 export function normalizeArguments(tool: ToolName, params: unknown): object {
   const declared: Record<string, object> = TOOLS[tool].parameters;
   const isLeftOut = ([name, value]: [string, unknown]) =>
     value === "" && !MAY_BE_EMPTY.includes(name) && Type.IsOptional(declared[name]);
   const args = Object.fromEntries(Object.entries(params as object).filter((entry) => !isLeftOut(entry)));
   if (args.script) args.script = args.script.replace(FENCED, "$1$3");
-  // Pi's own tools read paths in the same way.
+  if (typeof args.args === "string") args.args = unquoted(args.args);
   if (args.scriptPath) args.scriptPath = args.scriptPath.replace(/^@/, "").replace(/^~(?=\/)/, homedir);
   return args;
+}
+
+/** Parses text that is a JSON object or array. Any other text stays text. */
+function unquoted(text: string): unknown {
+  try {
+    return /^\s*[[{]/.test(text) ? JSON.parse(text) : text;
+  } catch {
+    return text;
+  }
 }
 
 /** A handler for each declared tool whose name matches `Names`. */

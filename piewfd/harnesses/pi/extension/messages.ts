@@ -658,6 +658,7 @@ export interface Verdict {
   type: "verdict";
   error: string | null;
   isPostponed?: boolean;
+  misquoted?: ((string | number)[])[];
 }
 
 export interface Warned {

@@ -22,7 +22,7 @@ import { activityReporter, callDigest } from "./activity.ts";
 import { ChildTools } from "./children.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 import { ProviderErrors } from "./provider.ts";
-import { ResultValidator } from "./result-validator.ts";
+import { malformation, ResultValidator } from "./result-validator.ts";
 import { createSession, type SessionExtras, sessionUsage } from "./session.ts";
 import { Terminal } from "./terminal.ts";
 import * as transcript from "./transcript.ts";
@@ -232,6 +232,8 @@ export class Conversation {
     if (event.type === "message_end" && event.message.role === "assistant") {
       this.lastReply = event.message;
       if (transcript.isFinished(event.message)) await this.#onReply(event.message);
+      else if (this.#validator.countIfMalformed(event.message))
+        exchange.send({ type: "replied", text: "", spent: this.spent });
       else await this.#providerErrors.report(event.message);
     } else if (event.type === "tool_execution_start" && event.toolName !== RESULT_TOOL) {
       if (exchange.failure || this.lastReply?.stopReason === "length") return;
@@ -283,9 +285,10 @@ export class Conversation {
   }
 }
 
-/** Return a reply, or throw if it failed or there is none. A provider's error comes in the reply, and is not thrown. */
+/** Return a reply, or throw if the provider failed or there is none. Pi puts such an error in the reply. */
 export function requireFinished<Reply extends WorkflowAgentMessage>(reply: Reply | undefined, model: string): Reply {
-  if (reply?.stopReason === "error") throw new Failure("AGENT_FAILED", `${model}: ${reply.errorMessage}`);
+  if (reply?.stopReason === "error" && !malformation(reply))
+    throw new Failure("AGENT_FAILED", `${model}: ${reply.errorMessage}`);
   if (reply && reply.stopReason !== "aborted") return reply;
   throw new Failure("AGENT_FAILED", "An extension stopped the agent. Leave it out with the `extensions` option.");
 }

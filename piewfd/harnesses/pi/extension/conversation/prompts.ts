@@ -25,6 +25,10 @@ export const REMINDERS = [
 
 export const TOO_LONG = `Your reply was cut off by the output limit. Be briefer, and finish by calling ${RESULT_TOOL}.`;
 
+export const MALFORMED =
+  "Your last reply was malformed, so it was discarded and none of its calls ran. Send it again as a plain call of " +
+  "one of your tools, with valid JSON arguments. If they were long, do the work in smaller steps.";
+
 export const CONTINUE = "Your work was interrupted. Continue the task from here, without repeating finished steps.";
 
 /** Do not reword this: saved sessions are searched for it, to find the calls that can still be run. */

@@ -1,10 +1,27 @@
-/** Adapts a result's JSON Schema to a tool's parameters, and checks Pi's coercion of a result. */
+/**
+ * Turns a result's JSON Schema into tool parameters that every provider accepts, and shows whole to its model.
+ *
+ * Only the copy that is sent is changed. The daemon checks a result against the schema as it was written.
+ */
 
 import { isObject } from "../util.ts";
 import type { Schema } from "../wire.ts";
 
+/** The root keywords that Pi passes on to Anthropic. Bedrock and OpenAI reject several of the others there. */
+const ROOT_KEYWORDS = new Set([
+  "$defs",
+  "$schema",
+  "additionalProperties",
+  "definitions",
+  "properties",
+  "required",
+  "type",
+]);
+/** Claude rejects any other name for a root property. */
+const ROOT_PROPERTY = /^[\w.-]{1,64}$/;
+
 /** The keywords that hold data, in which a `$ref` is not a reference. */
-const DATA_KEYS = new Set(["const", "default", "enum", "examples"]);
+const DATA_KEYS = new Set(["const", "default", "dependentRequired", "enum", "examples"]);
 /** The keywords whose keys are names, and not keywords. */
 const MAP_KEYS = new Set([
   "$defs",
@@ -15,14 +32,29 @@ const MAP_KEYS = new Set([
   "properties",
 ]);
 
-/**
- * Wrap a schema as `{result: …}`, since a tool's arguments are always an object. Definitions move to the new root,
- * which is the only place where every provider keeps them.
- */
-export function wrapSchema({ $id, ...schema }: Schema): Schema {
+/** Whether the result must be sent as `{result: …}`, and cannot be the tool's arguments themselves. */
+export function needsWrapper(schema: Schema): boolean {
+  return (
+    schema.type !== "object" ||
+    !Object.keys(schema).every((keyword) => ROOT_KEYWORDS.has(keyword)) ||
+    !Object.keys(Object(schema.properties)).every((name) => ROOT_PROPERTY.test(name))
+  );
+}
+
+/** Return the result tool's parameters for a schema. OpenAI requires their `properties`, even if there are none. */
+export function toParameters(schema: Schema): Schema {
+  const portable = rewriteSchemas(schema, toPortable) as Schema;
+  return needsWrapper(schema) ? wrapSchema(portable) : { ...portable, properties: portable.properties ?? {} };
+}
+
+/** Wrap a schema as `{result: …}`. Definitions move to the new root, the only place where every provider keeps them. */
+function wrapSchema({ $id, ...schema }: Schema): Schema {
   const rootId = typeof $id === "string" ? $id : "";
-  const { $schema, $defs, definitions, ...result } = rewriteReferences(schema, rootId) as Schema;
-  const hoisted = Object.entries({ $schema, $defs, definitions }).filter(([, value]) => value !== undefined);
+  const repoint = (node: Schema) =>
+    typeof node.$ref === "string" ? { ...node, $ref: wrappedReference(node.$ref, rootId) } : node;
+  // References under an `$id` are relative to it, wherever it is moved.
+  const { $defs, definitions, ...result } = rewriteSchemas(schema, repoint, (node) => "$id" in node) as Schema;
+  const hoisted = Object.entries({ $defs, definitions }).filter(([, value]) => value !== undefined);
   return {
     ...Object.fromEntries(hoisted),
     type: "object",
@@ -32,48 +64,57 @@ export function wrapSchema({ $id, ...schema }: Schema): Schema {
   };
 }
 
-function rewriteReferences(node: unknown, rootId: string): unknown {
-  if (Array.isArray(node)) return node.map((item) => rewriteReferences(item, rootId));
-  // References under an `$id` are relative to it, wherever it is moved.
-  if (!isObject(node) || typeof node.$id === "string") return node;
-  return mapValues(node, (value, keyword) => {
-    if (keyword === "$ref" && typeof value === "string") return rewriteReference(value, rootId);
-    if (MAP_KEYS.has(keyword) && isObject(value)) return mapValues(value, (child) => rewriteReferences(child, rootId));
-    return DATA_KEYS.has(keyword) ? value : rewriteReferences(value, rootId);
-  });
-}
-
-function rewriteReference(reference: string, rootId: string): string {
+function wrappedReference(reference: string, rootId: string): string {
   const [resource, fragment = ""] = reference.split("#");
   if (resource && resource !== rootId.replace(/#$/, "")) return reference;
   const isUnchanged = /^(\/(\$defs|definitions)\/|[^/])/.test(fragment);
   return isUnchanged ? `#${fragment}` : `#/properties/result${fragment}`;
 }
 
+/** Rewrite one schema's own keywords in draft 2020-12, which Claude requires. */
+function toPortable({ $schema: _draft, $recursiveAnchor: _anchor, $recursiveRef, ...schema }: Schema): Schema {
+  if ($recursiveRef) schema.$ref = $recursiveRef;
+  if (typeof schema.$ref === "string") {
+    schema.$ref = schema.$ref
+      .replace(/\/items(?=\/\d+(\/|$))/g, "/prefixItems")
+      .replace(/(?<!\/(properties|\$defs|definitions))\/additionalItems(?=\/|$)/g, "/items");
+  }
+  if (typeof schema.$id === "string" && /^#./.test(schema.$id)) {
+    schema.$anchor = schema.$id.slice(1);
+    delete schema.$id;
+  }
+  for (const [flag, bound] of Object.entries({ exclusiveMinimum: "minimum", exclusiveMaximum: "maximum" })) {
+    if (schema[flag] === true) schema[flag] = schema[bound];
+    else if (schema[flag] === false) delete schema[flag];
+  }
+  return withPortableItems(schema);
+}
+
+/** List a tuple's items under `prefixItems`, and give every list an object as its `items`, which OpenAI requires. */
+function withPortableItems({ additionalItems, ...schema }: Schema): Schema {
+  const isOldTuple = Array.isArray(schema.items);
+  if (!isOldTuple && ![schema.type].flat().includes("array")) return schema;
+  if (isOldTuple) [schema.prefixItems, schema.items] = [schema.items, additionalItems];
+  if (schema.items === false) {
+    const listed = Array.isArray(schema.prefixItems) ? schema.prefixItems.length : 0;
+    schema.maxItems = Math.min(listed, Number(schema.maxItems ?? listed));
+  }
+  return { ...schema, items: isObject(schema.items) ? schema.items : {} };
+}
+
+/** Apply `change` to a schema and to each schema in it, innermost first, but to none in a part that `isSkipped`. */
+function rewriteSchemas(node: unknown, change: (schema: Schema) => Schema, isSkipped = (_: Schema) => false): unknown {
+  const rewrite = (child: unknown) => rewriteSchemas(child, change, isSkipped);
+  if (Array.isArray(node)) return node.map(rewrite);
+  if (!isObject(node) || isSkipped(node)) return node;
+  return change(
+    mapValues(node, (value, keyword) => {
+      if (MAP_KEYS.has(keyword) && isObject(value)) return mapValues(value, rewrite);
+      return DATA_KEYS.has(keyword) ? value : rewrite(value);
+    }),
+  );
+}
+
 function mapValues(object: Schema, change: (value: unknown, key: string) => unknown): Schema {
   return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
-}
-
-/** Whether `coerced` means the same as `sent`. Pi's coercion may not: it turns null into 0, and 3.7 into 3. */
-export function isLosslessCoercion(coerced: unknown, sent: unknown): boolean {
-  if (Array.isArray(coerced)) {
-    if (!Array.isArray(sent)) return isLoneItem(sent) && isLosslessCoercion(coerced, [sent]);
-    return coerced.length === sent.length && coerced.every((item, index) => isLosslessCoercion(item, sent[index]));
-  }
-  if (isObject(coerced) && isObject(sent)) {
-    // Models write null for an optional property that they mean to leave out.
-    const kept = Object.keys(sent).filter((key) => sent[key] !== null || Object.hasOwn(coerced, key));
-    return (
-      kept.length === Object.keys(coerced).length && kept.every((key) => isLosslessCoercion(coerced[key], sent[key]))
-    );
-  }
-  if (coerced === sent) return true;
-  if (typeof sent === "string") return sent === JSON.stringify(coerced);
-  // Any other number may have lost digits when it was parsed, as version 3.10 does.
-  return (typeof sent === "boolean" || Number.isSafeInteger(sent)) && coerced === String(sent);
-}
-
-/** Whether a value can stand for a list of one item, as null, blank text and a list sent as text cannot. */
-function isLoneItem(sent: unknown): boolean {
-  return typeof sent === "string" ? /^\s*[^\s[]/.test(sent) : sent !== null;
 }

@@ -1,8 +1,8 @@
 /**
  * Provides the result tool, validates what an agent submits with it, and limits how often the agent may try.
  *
- * The daemon checks a value against the user's schema. It gets the value as the model sent it, and Pi's coercion ("5"
- * to 5) only if it rejects that. So a lossless coercion can rescue a result, but never changes a valid one.
+ * The daemon judges each value. It gets the value as the model sent it, and a coercion ("5" to 5, or JSON text to a
+ * list) only if it rejects that. So a lossless coercion can rescue a result, but never changes a valid one.
  */
 
 import { isDeepStrictEqual } from "node:util";
@@ -15,18 +15,32 @@ import {
 } from "@earendil-works/pi-ai";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { type Exchange, Failure } from "../exchange.ts";
-import { DEPTH_LIMIT, nestsDeeperThan } from "../util.ts";
+import { DEPTH_LIMIT, isObject, nestsDeeperThan } from "../util.ts";
 import { type Accounting, type Answered, type Failed, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
+import { isLosslessCoercion, parseAt, parseContainer } from "./coercion.ts";
 import * as prompts from "./prompts.ts";
-import { isLosslessCoercion, wrapSchema } from "./result-schema.ts";
+import { needsWrapper, toParameters } from "./result-schema.ts";
 import { type Accepted, toolCallsOf } from "./transcript.ts";
 
 const INVALID_LIMIT = 5;
+const TOO_DEEP = `The result nests more than ${DEPTH_LIMIT} levels deep.`;
 const OUTPUT_LIMIT_HIT = "The reply was cut off by the model's output limit.";
 /** The parameters for a text result. All agents share the object, because Pi compiles a validator for each one. */
-const TEXT_PARAMETERS = wrapSchema({ type: "string", description: "The complete result." });
+const TEXT_PARAMETERS = toParameters({ type: "string", description: "The complete result." });
+
+/** The stop reasons and errors with which Gemini, Bedrock and Groq discard a reply that the model wrote badly. */
+const MALFORMED = new RegExp(
+  "malformed_(function_call|response|tool_use|model_output)|unexpected_tool_call|too_many_tool_calls|" +
+    "tool_use_failed|failed to call a function|tool call validation failed",
+  "i",
+);
 
 type Arguments = ToolCall["arguments"];
+
+/** Return the provider's reason if it discarded a reply as malformed. That is the model's fault, and not its own. */
+export function malformation(reply: { stopReason?: string; errorMessage?: string }): string | undefined {
+  return reply.stopReason === "error" ? MALFORMED.exec(reply.errorMessage ?? "")?.[0] : undefined;
+}
 
 /** One agent's result tool. `accepted` holds the result once a valid one has been submitted. */
 export class ResultValidator {
@@ -51,7 +65,7 @@ export class ResultValidator {
       name: RESULT_TOOL,
       label: "Result",
       description: prompts.RESULT_DESCRIPTION,
-      parameters: !schema ? TEXT_PARAMETERS : schema.type === "object" ? schema : wrapSchema(schema),
+      parameters: schema ? toParameters(schema) : TEXT_PARAMETERS,
       exposure: "model-only", // A codemode script that called it would not end the agent.
       executionMode: "sequential",
       execute: async (_call, sent) => {
@@ -92,6 +106,15 @@ export class ResultValidator {
     this.countErrors([OUTPUT_LIMIT_HIT]);
   }
 
+  /** Count a reply if it is malformed, and reword its error so that Pi does not just ask again. Say whether it was. */
+  countIfMalformed(reply: { stopReason?: string; errorMessage?: string }): boolean {
+    const reason = malformation(reply);
+    if (!reason) return false;
+    reply.errorMessage = `The provider discarded the reply (${reason}).`;
+    this.countErrors([reply.errorMessage]);
+    return true;
+  }
+
   /** Count invalid results, and halt the agent when there are too many. */
   countErrors(rejections: string[]): void {
     const errors = rejections.filter((text) => !this.isPostponement(text));
@@ -109,6 +132,7 @@ export class ResultValidator {
 
   /** Return the reminder for a model that stopped without a result. Throw if it has had them all. */
   reminderAfter(stopReason: string | undefined, text: string): string {
+    if (stopReason === "error") return prompts.MALFORMED; // `requireFinished` lets no other error through.
     const reminder = stopReason === "length" ? prompts.TOO_LONG : prompts.REMINDERS[this.#reminders++];
     if (reminder) return reminder;
     const said = text.trim().slice(0, 300);
@@ -119,21 +143,44 @@ export class ResultValidator {
   /** Accept the arguments of a result call and return undefined, or return what is wrong with them. */
   async validate(sent: Arguments): Promise<string | undefined> {
     if (this.accepted) return prompts.ALREADY_ACCEPTED;
-    if (nestsDeeperThan(DEPTH_LIMIT, sent)) return `The result nests more than ${DEPTH_LIMIT} levels deep.`;
-    if (!this.#schema) {
-      const coerced = this.#coerce(sent);
-      return coerced ? this.#propose(coerced.result) : prompts.NOT_TEXT;
-    }
-    const validationError = await this.#propose(this.#unwrap(sent));
-    if (validationError === undefined || this.isPostponement(validationError) || this.isOver) return validationError;
+    if (nestsDeeperThan(DEPTH_LIMIT, sent)) return TOO_DEEP;
+    if (this.#schema) return this.#propose(unwrap(sent, this.#schema));
     const coerced = this.#coerce(sent);
-    if (!coerced || isDeepStrictEqual(coerced, sent)) return validationError;
-    return this.#propose(this.#unwrap(coerced));
+    return coerced ? this.#propose(coerced.result) : prompts.NOT_TEXT;
   }
 
-  /** Take the result out of its `{result: …}` wrapper. A model may leave out the wrapper around an object. */
-  #unwrap(sent: Arguments): unknown {
-    return this.#schema && this.#schema.type !== "object" && Object.hasOwn(sent, "result") ? sent.result : sent;
+  /** Have the daemon judge a value, and then each lossless coercion of it. Accept one, or return what is wrong. */
+  async #propose(value: unknown): Promise<string | undefined> {
+    if (nestsDeeperThan(DEPTH_LIMIT, value)) return TOO_DEEP;
+    if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) {
+      const message = "The agent's result is over 10 MB. Have it write a file, and return the path.";
+      this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));
+      return message;
+    }
+    const verdict = await this.#exchange.ask({ type: "proposed", value });
+    if (verdict?.type !== "verdict") return this.#schema ? prompts.NOT_RUN : this.#accept(value); // Text is valid.
+    if (verdict.error === null) return this.#accept(value);
+    if (verdict.isPostponed) {
+      this.#postponement = verdict.error;
+      return verdict.error;
+    }
+    let error: string | undefined = verdict.error;
+    for (const coerced of [parseAt(value, verdict.misquoted ?? []), this.#coerceValue(value)]) {
+      if (!isDeepStrictEqual(coerced, value)) error = await this.#propose(coerced);
+      if (error === undefined || this.isPostponement(error)) break;
+    }
+    return error;
+  }
+
+  #accept(value: unknown): undefined {
+    this.accepted = { value };
+    this.#onAccepted(this.accepted);
+  }
+
+  /** Return Pi's coercion of a value if that is lossless, or else the value. */
+  #coerceValue(value: unknown): unknown {
+    if (this.#schema && !needsWrapper(this.#schema)) return this.#coerce(value as Arguments) ?? value;
+    return (this.#coerce({ result: value } as Arguments) ?? { result: value }).result;
   }
 
   /** Coerce the arguments as Pi would, or return undefined if Pi refuses them or changes their meaning. */
@@ -146,23 +193,12 @@ export class ResultValidator {
       return undefined;
     }
   }
+}
 
-  /** Check a value's size, and have the daemon check its schema. Accept it, or return what is wrong. */
-  async #propose(value: unknown): Promise<string | undefined> {
-    if (Buffer.byteLength(JSON.stringify(value)) > VALUE_LIMIT) {
-      const message = "The agent's result is over 10 MB. Have it write a file, and return the path.";
-      this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));
-      return message;
-    }
-    const verdict = await this.#exchange.ask({ type: "proposed", value });
-    if (verdict?.type !== "verdict") {
-      if (this.#schema) return prompts.NOT_RUN; // Text needs no check, so a halt does not lose it.
-    } else if (verdict.error !== null) {
-      if (verdict.isPostponed) this.#postponement = verdict.error;
-      return verdict.error;
-    }
-    this.accepted = { value };
-    this.#onAccepted(this.accepted);
-    return undefined;
-  }
+/** Take a result out of its wrapper. A model may leave that out around an object, even one with its own `result`. */
+function unwrap(sent: Arguments, schema: Schema): unknown {
+  if (!needsWrapper(schema) || !Object.hasOwn(sent, "result")) return sent;
+  const holdsObject = Object.keys(sent).length === 1 && isObject(parseContainer(sent.result) ?? sent.result);
+  const isOwnProperty = schema.type === "object" && Object.hasOwn(Object(schema.properties), "result");
+  return isOwnProperty && !holdsObject ? sent : sent.result;
 }

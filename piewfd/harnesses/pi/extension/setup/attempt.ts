@@ -197,6 +197,7 @@ class Attempt {
     const isUnanswered = this.#local?.hasBegun && !this.#local.conversation.lastReply && reply.stopReason !== "error";
     requireFinished(isUnanswered ? undefined : reply, `${provider}/${model}`);
     if (reply.stopReason === "length" && !this.#local) this.#validator.countTruncatedReply();
+    if (!this.#local) this.#validator.countIfMalformed({ ...reply });
     return this.#validator.reminderAfter(reply.stopReason, textOf(reply));
   }
 
