@@ -36,6 +36,11 @@ def test_pis_own_retries_are_not_stacked_on_ours_and_still_serve_for_other_fault
     assert world.failure('await agent("Broken.\\n@fail 500 9")').code == "AGENT_FAILED"
     assert world.tasks.count("Broken.") == 2
 
+    world.model.refuse = in_turn(refusing(500), refusing(429), refusing(500))
+    assert world.failure('await agent("Mixed.")').code == "AGENT_FAILED"
+    world.model.refuse = in_turn(refusing(429), refusing(500), None, refusing(500))
+    assert world.value("return agent(args)", args=bash("echo each turn has its own")) == "each turn has its own\n"
+
 
 def test_a_refused_login_is_named_and_starts_nothing_until_a_resume_brings_another_key(world):
     add_provider(world, "keyed", apiKey="$KEYED_API_KEY")

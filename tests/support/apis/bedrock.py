@@ -23,8 +23,8 @@ _call_numbers = itertools.count(1)
 class Bedrock(Api):
     name = "bedrock-converse-stream"
     content_type = "application/vnd.amazon.eventstream"
-    env = (("AWS_BEDROCK_FORCE_HTTP1", "1"), ("AWS_EC2_METADATA_DISABLED", "true"))
     check_schema = staticmethod(check_for_claude)
+    env = (("AWS_BEDROCK_FORCE_HTTP1", "1"), ("AWS_EC2_METADATA_DISABLED", "true"), ("AWS_REGION", "us-east-1"))
 
     def model_of(self, sent, path):
         return unquote(path.split("/")[-2])

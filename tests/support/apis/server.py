@@ -79,6 +79,15 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class RefusingHandler(Handler):
+    """Answers each POST with what `refuse` returns, for a client whose requests are not JSON."""
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        response = self.server.refuse(None, 0)
+        self._send(response.status, {}, iter([response.body]))
+
+
 class Api:
     """One provider's wire format and rules. An instance serves one server, so it may hold a cache."""
 
@@ -164,8 +173,9 @@ class ApiServer(ThreadingHTTPServer):
             "models": [{"id": each, **model} for each in ("echo", "other")],
         }
         world.env.update(self.api.env)
+        provider = {key: value for key, value in (provider | changes).items() if value is not None}
         models = world.agent_folder / "models.json"
-        world.write(models, {"providers": json.loads(models.read_text())["providers"] | {name: provider | changes}})
+        world.write(models, {"providers": json.loads(models.read_text())["providers"] | {name: provider}})
         world.write(world.agent_folder / "settings.json", {"defaultProvider": name, "defaultModel": "echo"})
 
     def hold(self, name, seconds=None):

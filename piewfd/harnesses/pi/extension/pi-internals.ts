@@ -7,7 +7,12 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { Agent, type AgentContext, type AgentRequestUpdate } from "@earendil-works/pi-agent-core";
-import { type AssistantMessage, createAssistantMessageEventStream, fauxAssistantMessage } from "@earendil-works/pi-ai";
+import {
+  type AssistantMessage,
+  type CredentialStore,
+  createAssistantMessageEventStream,
+  fauxAssistantMessage,
+} from "@earendil-works/pi-ai";
 import {
   type AgentSession,
   AgentSessionRuntime,
@@ -122,7 +127,7 @@ export class RequestGate {
     this.#send = wrap(this.#send);
   }
 
-  /** Let the current compaction make its requests. It gets Pi's own function, by which Pi decides how to sign in. */
+  /** Let the current compaction make its requests. */
   allowCompaction(): void {
     this.#session.agent.streamFunction = this.#pisStream;
   }
@@ -153,6 +158,47 @@ export function wrapTransformContext(agent: Agent, wrap: Wrapper<Agent["transfor
 /** Wrap the hook that sees the status and headers of each response from a provider. */
 export function wrapOnResponse(agent: Agent, wrap: Wrapper<Agent["onResponse"]>): void {
   patch(agent, "Agent", "onResponse", wrap);
+}
+
+/** Wrap the hook that sees each event of a provider's stream, before Pi reads it. */
+export function wrapOnProviderStreamEvent(agent: Agent, wrap: Wrapper<Agent["onProviderStreamEvent"]>): void {
+  patch(agent, "Agent", "onProviderStreamEvent", wrap);
+}
+
+/**
+ * Show `listener` each reply to a request that is not a turn, such as for a compaction's summary, before Pi reads it.
+ * Call it before a `RequestGate` is installed.
+ */
+export function interceptSummaries(agent: Agent, listener: (reply: AssistantMessage) => Promise<void>): void {
+  patch(agent, "Agent", "streamFunction", (stream) => async (model, context, options) => {
+    if (options?.signal === agent.signal) return stream(model, context, options);
+    // Pi signs in on behalf of a function that is not its own. Its own does that better, and knows an OAuth token.
+    const events = await stream(model, context, { ...options, apiKey: undefined, headers: undefined, env: undefined });
+    await listener(await events.result());
+    return events;
+  });
+}
+
+/** Return the HTTP status of a failed request to Bedrock, for which Pi does not call `onResponse`. */
+export function bedrockStatus({ diagnostics }: AssistantMessage): number | undefined {
+  const status = diagnostics?.find(({ type }) => type === "bedrock_response_failure")?.details?.status;
+  return typeof status === "number" ? status : undefined;
+}
+
+/**
+ * Return the output that Pi has cached for a `!command` key, and a function that makes Pi run the command again.
+ * Saving a key does that for the whole process, so it is saved to a store in memory, and auth.json is left alone.
+ */
+export async function cachedCommandKey(runtime: ModelRuntime, command: string) {
+  const storage = Reflect.get(runtime, "credentials")?.store?.constructor ?? {};
+  requireMember(storage, "AuthStorage", "inMemory");
+  const credential = { type: "api_key", key: command } as const;
+  const store: CredentialStore = storage.inMemory({ any: credential });
+  const cached = await store.read("any");
+  return {
+    key: cached?.type === "api_key" ? cached.key : undefined,
+    forget: () => store.modify("any", async () => credential),
+  };
 }
 
 /** Lay `overrides()` over the retry settings each time that Pi reads them. */

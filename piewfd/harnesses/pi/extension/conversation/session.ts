@@ -1,6 +1,6 @@
 /** Creates an agent's Pi session, with exactly the requested model, tools, extensions, skills and context. */
 
-import type { ModelThinkingLevel, Usage } from "@earendil-works/pi-ai";
+import type { AssistantMessage, ModelThinkingLevel, Usage } from "@earendil-works/pi-ai";
 import {
   type AgentSession,
   createAgentSession,
@@ -10,6 +10,7 @@ import {
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "../exchange.ts";
+import { refreshIfRefused } from "../project/credentials.ts";
 import { cachedProject } from "../project/project.ts";
 import { requireModel } from "../session/models.ts";
 import { loadForAgent } from "../session/resources.ts";
@@ -39,6 +40,7 @@ export async function createSession(
   { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: SessionExtras = {},
 ): Promise<AgentSession> {
   const project = await exchange.waitFor(cachedProject(request.project));
+  await exchange.waitFor(refreshIfRefused(project.runtime, request.model.split("/")[0] ?? ""));
   const modelRuntime = await exchange.waitFor(project.runtimeForSession());
   const model = await exchange.waitFor(requireModel(modelRuntime, request.model));
   // The request lists what it needs from packages, so Pi need not search them again for every agent.
@@ -75,6 +77,15 @@ export async function createSession(
   const shown = session.getActiveToolNames().filter((name) => !indirect.some((tool) => tool.name === name));
   if (indirect.length > 0) session.setActiveToolsByName(shown);
   return session;
+}
+
+const NO_TOKENS = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 };
+
+/** Move a summary's usage to an entry of its own. Pi saves it only with a compaction that succeeds, and only in part. */
+export function recordSummaryUsage(session: AgentSession, reply: AssistantMessage): void {
+  const { provider, model, usage } = reply;
+  session.sessionManager.appendUsage("summary", provider, model, usage);
+  reply.usage = { ...NO_TOKENS, totalTokens: 0, cost: { ...NO_TOKENS, total: 0 } };
 }
 
 /** Total a session's tokens and cost as Pi does, but with reasoning tokens and without a handle's other turns. */

@@ -1,0 +1,87 @@
+"""Every summary that a provider bills reaches the run's spend, whatever becomes of the compaction."""
+
+import json
+
+import pytest
+
+from tests.support.apis.anthropic import Anthropic
+from tests.support.apis.server import server_sent
+from tests.support.world import alive, bash, until
+
+pytestmark = pytest.mark.cold
+
+PRINT = bash("yes 'Some forty-eight characters that fill the context' | head -n 950")
+FILLS_THE_CONTEXT = "\n".join(["Work.", PRINT, PRINT, PRINT])
+SUMMARY = "@say A summary."
+SMALL_MODEL = [{"id": "echo", "contextWindow": 50_000, "cost": dict(Anthropic.prices)}]
+
+
+class Billing(Anthropic):
+    """Answers requests for a summary with these directives in turn, and lists the input tokens that it bills."""
+
+    def __init__(self, *summaries):
+        super().__init__()
+        self.summaries, self.bills = list(summaries), []
+
+    def translate(self, sent):
+        if sent.get("tools"):
+            return super().translate(sent)
+        return {"messages": [{"role": "user", "content": self.summaries.pop(0)}], "tools": []}
+
+    def stream(self, turn, usage):
+        self.bills.append(usage.input + usage.cache_read + usage.cache_write)
+        pieces = super().stream(turn, usage)
+        if turn.fault == "drop":
+            return iter([next(pieces), server_sent(json.loads(self.error(500, "Internal server error").body))])
+        return pieces
+
+
+@pytest.fixture
+def launch(world, serve):
+    def start(api):
+        serve(api, models=SMALL_MODEL)
+        return world.launch("await agent(args)", args=FILLS_THE_CONTEXT)
+
+    return start
+
+
+def counted(world, run):
+    spent = [event["spent"] for event in world.events(run, "agent.spent")]
+    return sum(each.get(kind, 0) for each in spent for kind in ("input", "cacheRead", "cacheWrite"))
+
+
+@pytest.mark.parametrize(
+    "summaries",
+    [[SUMMARY], [f"@cut\n{SUMMARY}"], [f"@drop\n{SUMMARY}", SUMMARY]],
+    ids=["finished", "cut off", "broken and asked again"],
+)
+def test_each_request_for_a_summary_is_counted_once(world, launch, summaries):
+    run = launch(api := Billing(*summaries))
+    world.result(run)
+    assert (len(api.bills), counted(world, run)) == (4 + len(summaries), sum(api.bills))
+
+
+def test_a_refused_summary_does_not_put_the_key_in_the_log(world, serve):
+    server = serve(api := Billing(SUMMARY), apiKey="the-secret-key", models=SMALL_MODEL)
+    server.refuse = lambda request, _: None if request.tools else api.error(400, "Not for the-secret-key")
+    [refused] = world.events(world.ended("await agent(args)", args=FILLS_THE_CONTEXT), "agent.refused")
+    assert "Not for [its key]" in refused["message"]
+
+
+def test_a_summary_that_a_stop_aborts_is_counted(world, launch):
+    run = launch(api := Billing(f"@hold forever\n{SUMMARY}"))
+    until(lambda: len(api.bills) == 4)
+    world.value('await agent("By now the host has read the start.", { model: "scripted/echo:off" })')
+    world.output("stop", run)
+    assert counted(world, run) == sum(api.bills)
+
+
+def test_a_summary_that_a_crash_aborts_is_counted_when_the_run_goes_on(world, launch):
+    run = launch(api := Billing(f"@hold forever\n{SUMMARY}", SUMMARY))
+    until(lambda: len(api.bills) == 4)
+    world.value('await agent("By now the host has read the start.", { model: "scripted/echo:off" })')
+    host = world.host.pid
+    world.crash()
+    until(lambda: not alive(host))
+    world.result(run)
+    assert (len(api.bills), counted(world, run)) == (6, sum(api.bills))
