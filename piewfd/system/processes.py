@@ -78,6 +78,8 @@ class Output:
     """The end of both streams, in the order of arrival."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables whose values are redacted from `text` and `last_line`."""
+    left_out: int = 0
+    """How many earlier bytes are missing, if this is only the end of a remote command's output."""
     is_complete: bool = False
     """Whether the capture has finished."""
     awaits_descriptors: bool = False

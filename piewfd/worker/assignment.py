@@ -153,7 +153,8 @@ class Assignment:
         if output := context.output:
             ends = (each[-_OUTPUT_BYTES:].decode(errors="replace") for each in (output.stdout, output.stderr))
             stdout, stderr = (redact(each, context.env) for each in ends)
-            heartbeat = replace(heartbeat, stdout=stdout, stderr=stderr)
+            left_out = sum(max(len(each) - _OUTPUT_BYTES, 0) for each in (output.stdout, output.stderr))
+            heartbeat = replace(heartbeat, stdout=stdout, stderr=stderr, left_out=left_out)
         return heartbeat
 
     async def run(self) -> None:

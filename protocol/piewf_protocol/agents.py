@@ -226,6 +226,8 @@ class Proposed(TaggedMessage, frozen=True, tag="proposed"):
     """A result, which waits for a `Verdict`. If it is refused, a lossless coercion may follow."""
 
     value: Json
+    is_steered: bool = False
+    """Whether a person has typed steering in its terminal that the model has not read yet."""
 
 
 class KnownChildren(TaggedMessage, frozen=True, tag="knownChildren"):

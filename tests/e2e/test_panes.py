@@ -46,6 +46,19 @@ def releases(world, run):
     return [event["reason"] for event in world.events(run, "agent.released")]
 
 
+def test_steering_that_is_typed_in_an_agents_last_turn_earns_it_another(world, any_shell):
+    task = agent("Look around.", "@hold typed", '@result {"result": "early"}', '@result {"result": "steered"}')
+    run = launch_inside(world, any_shell, f"return await {task}")
+    world.asked(1)
+    any_shell.go_to_window(1)
+    any_shell.shows("Watching", "Look around.")
+    any_shell.enter("Mind the step.")
+    any_shell.shows("Steering: Mind the step.")
+    world.model.release("typed")
+
+    assert (world.result(run), world.model.requests[1].texts("user")[-1]) == ("steered", "Mind the step.")
+
+
 def test_in_fully_inspectable_mode_each_agent_works_by_itself_in_a_pane(world, gate, any_shell):
     shell = any_shell
     first = agent("Look around.", bash(gate.command), '@result {"result": "seen"}', label=HOSTILE)

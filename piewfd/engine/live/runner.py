@@ -127,7 +127,7 @@ async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], limit: S
     while True:
         await anyio.sleep(limit.ms / 1000 / _STALL_CHECKS)
         busy = [each for path in state.running if (each := state.operations[path]).is_work]
-        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.tail)) for it in outputs.values())
+        signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.left_out, it.tail)) for it in outputs.values())
         seen, silent_checks = signs, silent_checks + 1 if busy and signs == seen else 0
         if silent_checks == _STALL_CHECKS:
             stalled = min(busy, key=lambda each: each.request.seq)

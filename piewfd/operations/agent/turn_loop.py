@@ -52,9 +52,8 @@ class TurnLoop:
                 self.time_limit.stop()
             while not isinstance(event := await self.session.receive(), agents.Answered):
                 await self._handle(event, sent_notes)
-        if self._has_unread_steering:
-            title = self.context.operation.caption
-            self.context.warn(f"`{title}` had no turn left in which to read its last steering, so its result stands.")
+        if self._has_unread_steering:  # After a crash, a session may hold a result that the log lacks.
+            self._warn_of_unread_steering()
         return event.value
 
     def log_spending(self, total: Accounting | None) -> bool:
@@ -125,7 +124,7 @@ class TurnLoop:
                 assert context.tool_hooks
                 session.send(agents.Verdict(await context.tool_hooks.check(context, event)))
             case agents.Proposed():
-                session.send(await self._judge(event.value))
+                session.send(await self._judge(event))
             case agents.Failed():
                 raise self.access.after_failure(error_of(event))
 
@@ -136,15 +135,21 @@ class TurnLoop:
         if now() - context.operation.last_event_at >= interval:
             context.emit(events.AgentActive(path=context.path))
 
-    async def _judge(self, value: Json) -> agents.Verdict:
+    async def _judge(self, proposed: agents.Proposed) -> agents.Verdict:
         """Accept a valid result, unless the agent has steering to read and a turn in which to read it."""
-        context, schema = self.context, self.request.output_schema
+        context, schema, value = self.context, self.request.output_schema, proposed.value
         if schema is not None and (error := await anyio.to_thread.run_sync(validation_error, schema, value)):
             return agents.Verdict(error, misquoted=await anyio.to_thread.run_sync(misquoted_places, schema, value))
-        if self._has_unread_steering and self._may_take_turn():
-            return agents.Verdict(_STEERED, is_postponed=True)
+        if proposed.is_steered or self._has_unread_steering:
+            if self._may_take_turn():
+                return agents.Verdict(_STEERED, is_postponed=True)
+            self._warn_of_unread_steering()
         context.emit(events.AgentAnswered(path=context.path))
         return agents.Verdict(None)
+
+    def _warn_of_unread_steering(self) -> None:
+        title = self.context.operation.caption
+        self.context.warn(f"`{title}` had no turn left in which to read its last steering, so its result stands.")
 
     def _may_take_turn(self) -> bool:
         try:

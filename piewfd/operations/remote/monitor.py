@@ -180,7 +180,8 @@ class RemoteMonitor:
         _relay(self._run, self._operation, heartbeat.events, heartbeat.saved)
         if context and (heartbeat.stdout or heartbeat.stderr):
             stdout, stderr = heartbeat.stdout.encode(), heartbeat.stderr.encode()
-            context.show_output(Output(bytearray(stdout), bytearray(stderr), tail=stdout or stderr))
+            output = Output(bytearray(stdout), bytearray(stderr), tail=stdout or stderr, left_out=heartbeat.left_out)
+            context.show_output(output)
 
     async def _read_batches(self, *, keep_trying: bool = True) -> None:
         """Fetch and log the new batches. They are paid for, so by default it waits for an unreachable remote."""

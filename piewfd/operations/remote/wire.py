@@ -57,6 +57,8 @@ class Heartbeat(Message, frozen=True):
     stdout: str = ""
     stderr: str = ""
     """`stdout` and `stderr` are the last of a command's output, for people who watch it."""
+    left_out: _Count = 0
+    """How many bytes came before those. It shows that a command is at work even if the end looks the same."""
 
 
 # Through git

@@ -8,7 +8,7 @@ import pytest
 
 from piewf_protocol.methods import Attach, Steer
 from tests.support.cluster import Worker
-from tests.support.graphs import dot, node
+from tests.support.graphs import command, dot, node
 from tests.support.world import alive, bash, refusal, until
 
 
@@ -161,13 +161,16 @@ def test_what_cannot_work_is_refused_by_name_and_a_dry_run_sends_nothing(world, 
     assert world.ctl("worker", "--queue", "q").stderr.startswith("CLUSTER_UNAVAILABLE: A worker needs")
 
 
-def test_a_remote_agents_printing_tool_is_no_stall_and_its_loop_is_stopped(world, cluster):
+def test_remote_work_that_prints_is_no_stall_and_a_remote_loop_is_stopped(world, cluster):
     cluster.hire("ada")
     world.result(cluster.launch("return agent('Start the host.')"))
     printing = bash("for i in $(seq 80); do echo .; sleep 0.1; done")
     work = node("work", prompt="\n".join(["Work.", printing, *[bash("false")] * 9]))
 
-    run = cluster.launch(dot(f'{work} start -> work -> exit; stall_timeout="6s"'))
+    dots = command("work", "for i in $(seq 80); do yes . | head -3000; sleep 0.1; done")
 
+    run, of_dots = (cluster.launch(dot(f'{it} start -> work -> exit; stall_timeout="6s"')) for it in (work, dots))
+
+    assert world.wait(of_dots).error is None
     world.wait(run)
     assert [agent.error and agent.error.code for agent in world.status(run).agents] == ["AGENT_LOOPING"]

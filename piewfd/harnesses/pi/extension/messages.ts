@@ -422,6 +422,7 @@ export interface PromptPrefix {
 export interface Proposed {
   type: "proposed";
   value: unknown;
+  isSteered?: boolean;
 }
 
 /** A model request has failed. The session waits for `Retry` or `Proceed`. */

@@ -191,6 +191,7 @@ export class Conversation {
     session.subscribe(activityReporter(this.#exchange));
 
     const hasUser = this.#terminal !== undefined;
+    if (hasUser) this.#validator.isSteered = () => session.getSteeringMessages().length > 0;
     this.#gate = new RequestGate(session, this.#exchange, (...turn) => this.#prepareRequest(...turn), hasUser);
     sharePromptCache(session, this.#gate, this.#exchange);
     wrapFinishTurn(agent, (finishTurn) => async (turn, signal) => {

@@ -46,6 +46,8 @@ export function malformation(reply: { stopReason?: string; errorMessage?: string
 export class ResultValidator {
   readonly tool: ToolDefinition;
   accepted: Accepted | undefined;
+  /** Whether a person has typed steering that the model has not read yet. */
+  isSteered = (): boolean => false;
 
   readonly #schema: Schema | null;
   readonly #exchange: Exchange;
@@ -157,7 +159,7 @@ export class ResultValidator {
       this.#exchange.halt(new Failure("RPC_LIMIT_EXCEEDED", message));
       return message;
     }
-    const verdict = await this.#exchange.ask({ type: "proposed", value });
+    const verdict = await this.#exchange.ask({ type: "proposed", value, isSteered: this.isSteered() });
     if (verdict?.type !== "verdict") return this.#schema ? prompts.NOT_RUN : this.#accept(value); // Text is valid.
     if (verdict.error === null) return this.#accept(value);
     if (verdict.isPostponed) {
