@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -17,10 +17,13 @@ from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.options import AgentOptions
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
-from piewfd.model.operation import Operation
+from piewfd.model.operation import Holdup, Operation
 
 Capability = Literal["outputSchema", "children", "handles", "attach", "budgets", "sandbox", "tool hooks"]
 """A feature that not every harness has. For `budgets`, its sessions must send a `Gate` before each further request."""
+
+PauseTimeout = Callable[[float], AbstractContextManager[None]]
+"""Stops an agent's timeout during a block, and gives back that many seconds from before it."""
 
 
 class SessionLost(Exception):
@@ -65,6 +68,7 @@ class SessionContext:
     crashes: int
     """The count from this attempt's last `SessionLost`."""
     terminal: Terminal | None
+    pause_timeout: PauseTimeout | None = None
 
 
 class AgentSession(Protocol):
@@ -101,6 +105,10 @@ class Harness(ABC):
     @abstractmethod
     async def end_leftovers(self) -> None:
         """End the processes that a killed daemon left, so that they cannot write to sessions that are resumed."""
+
+    def holdups(self, run_id: str) -> list[Holdup]:
+        """List the run's work that blocks a shared process, or is held up in one."""
+        return []
 
     async def last_entry(self, session_file: Path) -> str | None:
         """For `handles`: sync a session file to disk, and return the ID of the entry that a later turn continues."""

@@ -1,7 +1,7 @@
 """One operation's state: what every kind has, and the progress of its own kind."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -53,6 +53,16 @@ _STATUS_AFTER: dict[type[events.OperationEvent], OperationStatus] = {
     events.OperationCancelled: "cancelled",
 }
 _NO_AGENT, _NO_COMMAND, _NO_FUNCTION = AgentProgress(), CommandProgress(), FunctionProgress()
+
+
+class Holdup(NamedTuple):
+    """A piece of a run's work whose process, which it shares with other work, does not answer."""
+
+    is_culprit: bool
+    cause: str | None
+    """What blocks the process, in words, once that has gone on long enough to be worth telling."""
+    seconds: float
+    culprit_run: str | None
 
 
 class Operation(Struct):

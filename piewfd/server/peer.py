@@ -13,7 +13,7 @@ from piewf_protocol.framing import frame
 from piewf_protocol.locations import encodable_variables
 from piewf_protocol.methods import Context
 from piewfd.engine.launch.context import Caller
-from piewfd.harnesses.pi.host import Exchange
+from piewfd.harnesses.pi.exchange import Exchange
 from piewfd.operations.sessions import SessionSink
 from piewfd.system.streams import Channel
 

@@ -77,5 +77,13 @@ def peer_has_closed(connection: socket.socket) -> bool:
     return False
 
 
+def seconds_without_processor(pid: int) -> float:
+    """Return how long a process's main thread has waited for a processor in all, or 0 if that is unknown."""
+    try:
+        return int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0
+
+
 def pipe_capacity(pipe: int) -> int:
     return fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)

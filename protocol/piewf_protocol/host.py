@@ -20,6 +20,22 @@ from piewf_protocol.transport import SessionReference
 BUNDLED = "builtin:"
 """The prefix of the `file` of everything that piewfd itself registers."""
 
+ACTIVITY_BYTES = 8192
+"""The room for an `Activity` at the start of a host's status file."""
+
+
+class Activity(Message, frozen=True):
+    """The code that a host is running."""
+
+    exchange: int
+    """The exchange that it runs for, or 0."""
+    extension: str | None = None
+    part: str | None = None
+    """Which part of the extension, such as "the tool deploy"."""
+    is_loading: bool = False
+    requests_read: int = 0
+    """How many of the daemon's lines the host has read."""
+
 
 class Greeting(Message, frozen=True):
     """The versions that the host runs on."""
@@ -279,6 +295,10 @@ class Abort(TaggedMessage, frozen=True, tag="abort"):
     """End the exchange now. An agent's session can be resumed afterwards."""
 
 
+class Ping(TaggedMessage, frozen=True, tag="ping"):
+    """Answer with `Done` at once. It opens no exchange."""
+
+
 # Responses
 
 
@@ -360,7 +380,7 @@ class DialogOpened(TaggedMessage, frozen=True, tag="dialogOpened"):
 
 _AboutProject = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount
 OpeningRequest = _AboutProject | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction
-HostRequest = OpeningRequest | DeliverOutcome | AnswerDialog | Abort | agents.SessionReply
+HostRequest = OpeningRequest | DeliverOutcome | AnswerDialog | Abort | Ping | agents.SessionReply
 FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | agents.Answered | agents.Failed
 HostResponse = FinalResponse | FunctionCommands | DialogOpened | agents.SessionEvent
 

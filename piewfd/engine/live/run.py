@@ -199,12 +199,17 @@ class Run:
         except WorkflowError as error:
             self._context.warn(f"There is no retro. {error}")
 
+    def _is_held_up(self) -> bool:
+        """Tell whether some of its work waits for a host that other work blocks, or for file descriptors."""
+        in_host = any(not each.is_culprit for each in self._services.harness.holdups(self._state.run_id))
+        return in_host or any(each.awaits_descriptors for each in self.outputs.values())
+
     async def _run_program(self) -> ProgramResult | None:
         try:
             await self._prepare()
             run = partial(ProgramRunner(self._dispatcher).run, partial(self.resources.spec.open, self._state.created))
             if limit := self._context.policy.stall_limit:
-                run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, limit))
+                run = partial(race, run, partial(fail_on_stall, self._state, self.outputs, limit, self._is_held_up))
             result = await run()
             if (files := self._dispatcher.files) and result:
                 if isinstance(result, Returned):

@@ -121,14 +121,16 @@ class ProgramRunner:
         return True
 
 
-async def fail_on_stall(state: RunState, outputs: Mapping[str, Output], limit: StallLimit) -> Threw:
+async def fail_on_stall(
+    state: RunState, outputs: Mapping[str, Output], limit: StallLimit, is_held_up: Callable[[], bool]
+) -> Threw:
     """Return a failure once all running work has been silent for as long as the limit allows. Waits do not count."""
     seen, silent_checks = (0, 0), 0
     while True:
         await anyio.sleep(limit.ms / 1000 / _STALL_CHECKS)
         busy = [each for path in state.running if (each := state.operations[path]).is_work]
         signs = state.seq, sum(hash((len(it.stdout), len(it.stderr), it.left_out, it.tail)) for it in outputs.values())
-        seen, silent_checks = signs, silent_checks + 1 if busy and signs == seen else 0
+        seen, silent_checks = signs, silent_checks + 1 if busy and signs == seen and not is_held_up() else 0
         if silent_checks == _STALL_CHECKS:
             stalled = min(busy, key=lambda each: each.request.seq)
             message = (

@@ -14,7 +14,9 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Account
 from piewf_protocol.locations import Environment
 from piewfd.harnesses.catalog import Catalog, Response
-from piewfd.harnesses.pi.host import Host, HostLost
+from piewfd.harnesses.harness import PauseTimeout
+from piewfd.harnesses.pi.exchange import HostBlocked, HostLost, Requester
+from piewfd.harnesses.pi.host import Host
 from piewfd.harnesses.pi.pool import HostPool
 
 Result = TypeVar("Result")
@@ -78,7 +80,13 @@ class PiCatalog(Catalog):
         self._run, self._pins, self._has_functions = run, until, has_functions
 
     async def ask(self, request: wire.OpeningRequest, kind: type[Response]) -> Response:
-        return await self._on_a_host(lambda host: host.ask(request, kind))
+        return await self._on_a_host(lambda host: host.ask(request, kind, self.requester("the preparation")))
+
+    def requester(self, work: str, pause_timeout: PauseTimeout | None = None) -> Requester:
+        """Name a piece of the run's work, or of its launch, for when it blocks a host or is held up in one."""
+        if not (run := self._run):
+            return Requester(f"{work} of a launch in {self.cwd}")
+        return Requester(f"{work} of the run {run.run_id[:8]} ({run.name})", run.run_id, pause_timeout)
 
     @asynccontextmanager
     async def host(self, env: Environment | None = None) -> AsyncIterator[Host]:
@@ -101,12 +109,13 @@ class PiCatalog(Catalog):
 
     async def _on_a_host(self, work: Callable[[Host], Awaitable[Result]]) -> Result:
         """Do the work on a leased host, and repeat it on another if that one is lost."""
-        for _ in range(_TRIES):
+        crashes = 0
+        while crashes < _TRIES:
             try:
                 async with self.host() as host:
                     return await work(host)
             except HostLost as lost:
-                cause = str(lost)
+                cause, crashes = str(lost), crashes + (not isinstance(lost, HostBlocked))
         raise WorkflowError(
             Code.AGENT_FAILED,
             f"Pi could not load this project's extensions. "

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.host import BUNDLED, LoadRegistry, Project, Registered, RegistrySnapshot, RunInfo
 from piewfd.harnesses.pi.catalog import PiCatalog
-from piewfd.harnesses.pi.host import Host, HostLost
+from piewfd.harnesses.pi.exchange import HostLost
+from piewfd.harnesses.pi.host import Host
 from piewfd.harnesses.pi.pool import OWNER
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 

@@ -22,13 +22,15 @@ from piewf_protocol.terminal import Open
 from piewfd.harnesses.harness import AgentSession, Capability, Harness, SessionContext, SessionLost, Terminal
 from piewfd.harnesses.options import AgentOptions
 from piewfd.harnesses.pi.catalog import PiCatalog
+from piewfd.harnesses.pi.exchange import HostBlocked, HostLost
 from piewfd.harnesses.pi.executable import command_for, find_pi
-from piewfd.harnesses.pi.host import Host, HostLost
+from piewfd.harnesses.pi.host import Host
 from piewfd.harnesses.pi.pool import OWNER, CrashCounter, HostPool
 from piewfd.harnesses.pi.process import ARGUMENTS, SOCKET_VARIABLE, START_SECONDS, in_terminal, with_our_modules
 from piewfd.harnesses.pi.session_file import copy_through, last_entry
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
 from piewfd.harnesses.preparation.resources import AgentResources
+from piewfd.model.operation import Holdup
 from piewfd.settings import models
 from piewfd.system.concurrency import unwrap_errors
 from piewfd.system.files import make_private_folder
@@ -68,10 +70,14 @@ class PiHarness(Harness):
             )
         try:
             run_agent = RunAgent(**msgspec.structs.asdict(request), project=project, call=call)
-            async with lease as host, host.session(run_agent) as session:
+            agent = f"agent {context.operation.number} ({context.operation.caption})"
+            requester = catalog.requester(agent, context.pause_timeout)
+            async with lease as host, host.session(run_agent, requester) as session:
                 yield session
         except HostLost as lost:
-            crashes.record()
+            crashes.record(lost)
+            if isinstance(lost, HostBlocked):
+                context.resolver.warn(f"{lost} This run's agents went on in another.")
             if context.terminal or not crashes.is_exhausted:
                 raise SessionLost(crashes.in_a_row) from lost
             raise WorkflowError(
@@ -79,6 +85,9 @@ class PiHarness(Harness):
                 f"Pi crashed {crashes.in_a_row} times under this agent. If an extension is to blame, "
                 f"turn it off with an `extensions` selector. {lost}",
             ) from None
+
+    def holdups(self, run_id: str) -> list[Holdup]:
+        return self._hosts.holdups(run_id)
 
     async def end_leftovers(self) -> None:
         await self._hosts.end_leftovers()

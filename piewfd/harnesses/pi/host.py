@@ -1,13 +1,13 @@
 """The connection to one Pi host.
 
 Every exchange ends with a final response or with the loss of the host. Leaving one early aborts it and waits for that
-end, so nothing writes an agent's session file once its block is left.
+end, so nothing writes an agent's session file once its block is left. A host that other work has blocked cannot end an
+exchange, so the `Watchdog` revokes it, to the same effect.
 """
 
 import itertools
 import math
-from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Protocol, cast
@@ -21,7 +21,10 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import Oversized, frame
 from piewfd.harnesses.catalog import Response
 from piewfd.harnesses.harness import AgentSession, error_of
-from piewfd.system.concurrency import Condition
+from piewfd.harnesses.pi.exchange import Exchange, HostLost, Requester
+from piewfd.harnesses.pi.status_file import HostStatus
+from piewfd.harnesses.pi.watchdog import Watchdog
+from piewfd.model.operation import Holdup
 from piewfd.system.processes import PROCESS_TAG, sweep
 from piewfd.system.streams import PEER_GONE, Channel
 
@@ -31,53 +34,10 @@ ABORT_SECONDS = 8.0
 LOAD_SECONDS = 300.0
 """How long extensions may take to load. Pi installs a project's missing packages during that time."""
 
+_PINGS = 0  # The exchange number of every ping.
+_STOPPED_RESPONDING = "stopped responding, and was killed. An extension may be stuck in a loop."
+_ANYONE = Requester()
 _decode = msgspec.json.Decoder(wire.ResponseEnvelope).decode
-
-
-class HostLost(Exception):
-    """The host's process is gone. The next lease starts another."""
-
-
-class Exchange:
-    """One request and the messages about it, until the host sends a final one or is lost. Only one task may receive.
-
-    The exchange for a `RunAgent` is its `AgentSession`, since the host sends the session's events as they are.
-    """
-
-    def __init__(self, post: Callable[[wire.HostRequest], None], *, has_setup: bool) -> None:
-        self.has_setup = has_setup
-        self.outcome: wire.FinalResponse | None = None
-        self.ended = anyio.Event()
-        self._post = post
-        self._responses: deque[wire.HostResponse] = deque()
-        self._loss: str | None = None
-        self._changed = Condition()
-
-    async def receive(self) -> wire.HostResponse:
-        """Return the next response. Those that a host sent before it was lost come before `HostLost`."""
-        await self._changed.wait_for(lambda: self._responses or self.ended.is_set())
-        if self._responses:
-            return self._responses.popleft()
-        if self.outcome:
-            return self.outcome
-        raise HostLost(self._loss)
-
-    def send(self, request: wire.HostRequest) -> None:
-        if not self.ended.is_set():
-            self._post(request)
-
-    def deliver(self, response: wire.HostResponse) -> None:
-        self._responses.append(response)
-        self._changed.notify_all()
-        if isinstance(response, wire.FinalResponse):
-            self.outcome = response
-            self.ended.set()
-
-    def mark_lost(self, cause: str) -> None:
-        if not self.ended.is_set():
-            self._loss = cause
-            self._changed.notify_all()
-            self.ended.set()
 
 
 class HostProcess(Protocol):
@@ -90,16 +50,29 @@ class HostProcess(Protocol):
 class Host:
     """Carries many exchanges over the socket of one Pi process."""
 
-    def __init__(self, process: HostProcess, channel: Channel) -> None:
+    def __init__(
+        self, process: HostProcess, channel: Channel, status: HostStatus | None = None, *, is_shared: bool = False
+    ) -> None:
+        """Without a `status` it is not watched, as suits a Pi that a person may suspend."""
         self.usable = True
         self._process = process
         self._channel = channel
-        self._numbers = itertools.count(1)
+        self._numbers, self._lines = itertools.count(1), itertools.count(1)
         self._exchanges: dict[int, Exchange] = {}
         self._outbox, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
         self._connected = anyio.CancelScope()
         self._killed_for: str | None = None
         self._loss: str | None = None
+        ping, kill = partial(self._post, _PINGS, wire.Ping()), partial(self._kill, _STOPPED_RESPONDING)
+        self._watchdog = Watchdog(status, self._exchanges, ping, kill, is_shared=is_shared) if status else None
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether new work should go to another host for now."""
+        return self._watchdog is not None and self._watchdog.turns_work_away
+
+    def holdups(self, run_id: str) -> Iterable[Holdup]:
+        return self._watchdog.holdups(run_id) if self._watchdog else ()
 
     async def serve(self) -> None:
         """Send requests and deliver responses until the process is gone."""
@@ -107,6 +80,8 @@ class Host:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._send_requests)
+                if self._watchdog:
+                    tasks.start_soon(self._watchdog.run)
                 await self._receive_responses()
                 self.usable = False
                 tasks.cancel_scope.cancel()
@@ -117,25 +92,27 @@ class Host:
             if self._exchanges:
                 self._process.kill()
             self._loss = f"The Pi that hosts agents {cause}"
-            for exchange in self._exchanges.values():
-                exchange.mark_lost(self._loss)
+            losses = {each: self._loss_for(each, self._loss) for each in self._exchanges.values()}
+            for exchange, loss in losses.items():
+                exchange.mark_lost(loss)
             self._outbox.close()
             self._unsent.close()
 
     @asynccontextmanager
-    async def session(self, request: wire.RunAgent) -> AsyncIterator[AgentSession]:
+    async def session(self, request: wire.RunAgent, requester: Requester = _ANYONE) -> AsyncIterator[AgentSession]:
         """Run an agent during the block. If the host is lost, end the agent's commands, which would outlive it."""
         exchange = None
         try:
-            async with self.exchange(request) as exchange:
+            async with self.exchange(request, requester) as exchange:
                 yield cast(AgentSession, exchange)
         finally:
-            if exchange and not exchange.outcome and PROCESS_TAG in request.env:
+            has_moved_at_rest = exchange and exchange.is_at_rest and self.usable  # It keeps its background processes.
+            if exchange and not (exchange.outcome or has_moved_at_rest) and PROCESS_TAG in request.env:
                 await sweep(request.env[PROCESS_TAG].__eq__)
 
-    async def ask(self, request: wire.OpeningRequest, kind: type[Response]) -> Response:
+    async def ask(self, request: wire.OpeningRequest, kind: type[Response], requester: Requester = _ANYONE) -> Response:
         """Send a request that has a single response, and return that."""
-        async with self.exchange(request) as exchange:
+        async with self.exchange(request, requester) as exchange:
             with anyio.move_on_after(LOAD_SECONDS):
                 response = await exchange.receive()
                 if isinstance(response, Failed):
@@ -149,14 +126,12 @@ class Host:
         )
 
     @asynccontextmanager
-    async def exchange(self, request: wire.OpeningRequest) -> AsyncIterator[Exchange]:
+    async def exchange(self, request: wire.OpeningRequest, requester: Requester = _ANYONE) -> AsyncIterator[Exchange]:
         """Open an exchange for the block. Abort it afterwards if need be, and kill a host that ignores the abort."""
         if self._loss:
             raise HostLost(self._loss)
         number = next(self._numbers)
-        self._post(number, request)
-        has_setup = isinstance(request, wire.RunAgent) and request.call is not None
-        exchange = self._exchanges[number] = Exchange(partial(self._post, number), has_setup=has_setup)
+        exchange = self._exchanges[number] = Exchange(request, requester, partial(self._post, number))
         try:
             yield exchange
         finally:
@@ -164,14 +139,20 @@ class Host:
                 exchange.send(wire.Abort())
                 with anyio.move_on_after(ABORT_SECONDS, shield=True):
                     await exchange.ended.wait()
-            if not exchange.ended.is_set():
-                self._kill("stopped responding, and was killed. An extension may be stuck in a loop.")
+            if not exchange.ended.is_set() and not (self._watchdog and self._watchdog.dismiss(number)):
+                self._kill(_STOPPED_RESPONDING)
                 with anyio.CancelScope(shield=True):
                     await exchange.ended.wait()
             del self._exchanges[number]
 
-    def _post(self, number: int, request: wire.HostRequest) -> None:
+    def _loss_for(self, exchange: Exchange, cause: str) -> HostLost:
+        return self._watchdog.loss_for(exchange, cause) if self._watchdog else HostLost(cause)
+
+    def _post(self, number: int, request: wire.HostRequest) -> int:
         self._outbox.send_nowait(frame(wire.RequestEnvelope(number, request)))
+        if self._watchdog:
+            self._watchdog.has_new_work.notify_all()
+        return next(self._lines)
 
     def _kill(self, reason: str) -> None:
         self.usable = False
@@ -191,6 +172,8 @@ class Host:
             while envelope := _parse(await self._channel.receive()):
                 if exchange := self._exchanges.get(envelope.exchange):
                     exchange.deliver(envelope.response)
+                elif self._watchdog and envelope.exchange == _PINGS:
+                    self._watchdog.on_answer()
             self._kill("sent a message that could not be read, and was killed.")
 
 

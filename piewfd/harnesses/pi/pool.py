@@ -1,5 +1,8 @@
 """The pool of Pi hosts, with one for each combination of Pi program, folder and environment that is in use.
 
+While that host is blocked, work goes to a further one. The oldest that can take work always gets it, so the others fall
+idle and end.
+
 Each host runs in one cancel scope, which has no deadline while the host is leased, and the idle time otherwise. The
 scope is shielded, so that agents that are cancelled along with the pool can still be aborted.
 """
@@ -14,9 +17,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewfd.harnesses.pi.exchange import HostBlocked, HostLost
 from piewfd.harnesses.pi.executable import find_pi
-from piewfd.harnesses.pi.host import ABORT_SECONDS, Host, HostLost
+from piewfd.harnesses.pi.host import ABORT_SECONDS, Host
 from piewfd.harnesses.pi.process import KilledAtStart, host_tag, shared_by_shells, started
+from piewfd.model.operation import Holdup
 from piewfd.system.files import make_private_folder
 from piewfd.system.processes import sweep
 
@@ -56,8 +61,9 @@ def _key_of(env: Mapping[str, str], cwd: str) -> _HostKey:
 class _PooledHost:
     """A host's entry in the pool, from before it starts until it is gone."""
 
-    def __init__(self, *, is_owned: bool) -> None:
-        self.is_owned = is_owned
+    def __init__(self, key: _HostKey) -> None:
+        self.key = key
+        self.is_owned = OWNER in dict(key.env)
         self.scope = anyio.CancelScope(shield=True)
         self.leases = 0
         self.retiring = False
@@ -92,11 +98,14 @@ class HostPool:
     def __init__(self, tasks: TaskGroup, folder: Path, idle_seconds: float = 300, host_cwd: str | None = None) -> None:
         """`folder` holds the sockets, so it must be private and short. With `host_cwd`, all projects share hosts."""
         self._tasks, self._folder, self._idle_seconds, self._host_cwd = tasks, folder, idle_seconds, host_cwd
-        self._pooled: dict[_HostKey, _PooledHost] = {}
+        self._pooled: list[_PooledHost] = []
 
     async def end_leftovers(self) -> None:
         """End the hosts of a killed daemon, which may be stuck or slow to exit."""
         await sweep(host_tag(self._folder).__eq__)
+
+    def holdups(self, run_id: str) -> list[Holdup]:
+        return [holdup for each in self._pooled if each.host for holdup in each.host.holdups(run_id)]
 
     @asynccontextmanager
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:
@@ -114,17 +123,18 @@ class HostPool:
 
     def _pooled_for(self, key: _HostKey) -> _PooledHost:
         """Find or start the host for a key. This never waits, so simultaneous leases share one start."""
-        pooled = self._pooled.get(key)
-        if not pooled or not pooled.usable:
-            pooled = _PooledHost(is_owned=OWNER in dict(key.env))
-            self._tasks.start_soon(self._supervise, key, pooled, name="agent host")
-            self._pooled[key] = pooled
+        for pooled in self._pooled:
+            if pooled.key == key and pooled.usable and not (pooled.host and pooled.host.is_blocked):
+                return pooled
+        pooled = _PooledHost(key)
+        self._tasks.start_soon(self._supervise, key, pooled, name="agent host")
+        self._pooled.append(pooled)
         return pooled
 
     def _release(self, pooled: _PooledHost) -> None:
         pooled.retiring |= pooled.is_owned
         pooled.scope.deadline = anyio.current_time() + (0 if pooled.retiring else self._idle_seconds)
-        idle = [other for other in self._pooled.values() if other.usable and not other.leases]
+        idle = [other for other in self._pooled if other.usable and not other.leases]
         for surplus in sorted(idle, key=lambda other: other.scope.deadline)[:-IDLE_HOSTS]:
             surplus.retire()
 
@@ -146,16 +156,15 @@ class HostPool:
                 watch.cancel_scope.cancel()
         finally:
             pooled.start_finished.set()
-            if self._pooled.get(key) is pooled:
-                del self._pooled[key]
+            self._pooled.remove(pooled)
 
     async def _run(self, key: _HostKey, pooled: _PooledHost) -> WorkflowError | None:
         """Start a host and serve it until it ends. Return the error if it could not start."""
         error = None
         try:
             await anyio.to_thread.run_sync(make_private_folder, self._folder)  # A logout removes it.
-            async with started(key.pi, dict(key.env), key.cwd, self._folder) as (process, channel):
-                pooled.host = Host(process, channel)
+            async with started(key.pi, dict(key.env), key.cwd, self._folder) as (process, channel, status):
+                pooled.host = Host(process, channel, status, is_shared=not pooled.is_owned)
                 pooled.start_finished.set()
                 await pooled.host.serve()
         except* WorkflowError as failures:
@@ -188,7 +197,9 @@ class CrashCounter:
         """Note the time at which a try begins."""
         self._began = anyio.current_time()
 
-    def record(self, *, made_progress: bool = False) -> None:
-        """Count a crash. The count starts again if the try made progress or lasted long."""
+    def record(self, loss: HostLost, *, made_progress: bool = False) -> None:
+        """Count a crash, unless other work caused it. The count restarts if the try made progress or lasted long."""
+        if isinstance(loss, HostBlocked):
+            return
         was_healthy = made_progress or anyio.current_time() - self._began > _HEALTHY_SECONDS
         self.in_a_row = 1 if was_healthy else self.in_a_row + 1

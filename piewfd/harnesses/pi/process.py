@@ -15,13 +15,15 @@ from subprocess import DEVNULL, PIPE
 
 import anyio
 import msgspec
-from anyio.abc import Process, SocketListener
+from anyio.abc import Process, SocketAttribute, SocketListener
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.host import Greeting
 from piewf_protocol.locations import NODE_MODULES, Environment
 from piewfd.harnesses.pi.executable import command_for, diagnose, require_versions
+from piewfd.harnesses.pi.status_file import HostStatus
 from piewfd.system.concurrency import race
+from piewfd.system.linux import peer_credentials
 from piewfd.system.processes import GRACE_SECONDS, PROCESS_TAG, open_child, signal_group
 from piewfd.system.secrets import redact
 from piewfd.system.streams import PEER_GONE, Channel
@@ -123,12 +125,17 @@ class PiProcess:
 
 
 @asynccontextmanager
-async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIterator[tuple[PiProcess, Channel]]:
+async def started(
+    pi: Path, env: Environment, cwd: str, folder: Path
+) -> AsyncIterator[tuple[PiProcess, Channel, HostStatus]]:
     """Run a host until the block ends. Raise PI_UNAVAILABLE, perhaps in an exception group, if it cannot start."""
     address = folder / f"host-{secrets.token_hex(4)}.sock"
     async with AsyncExitStack() as stack:
         stack.callback(address.unlink, missing_ok=True)
         listener = await stack.enter_async_context(await anyio.create_unix_listener(address, mode=0o600))
+        status_path = address.with_suffix(".status")  # The host derives this name too.
+        stack.callback(status_path.unlink, missing_ok=True)
+        stack.callback(os.close, status_file := os.open(status_path, os.O_RDWR | os.O_CREAT, 0o600))
         own_env = {**with_our_modules(env), "PWD": cwd, SOCKET_VARIABLE: str(address), PROCESS_TAG: host_tag(folder)}
         try:
             command = [*command_for(pi, env), "--mode", "rpc", *ARGUMENTS]
@@ -152,14 +159,15 @@ async def started(pi: Path, env: Environment, cwd: str, folder: Path) -> AsyncIt
                 raise WorkflowError(Code.PI_UNAVAILABLE, f"{pi}: {lines[-1]}")
             error = await diagnose(pi, env, cwd, cause)
             raise KilledAtStart.of(error.failure) if process.was_killed else error
-        channel, greeting = connected
+        channel, greeting, pid = connected
         require_versions(pi, greeting.pi, greeting.node)
-        address.unlink(missing_ok=True)  # Remove it now, because a daemon that is killed cannot.
-        yield process, channel
+        for path in (address, status_path):  # Remove them now, because a daemon that is killed cannot.
+            path.unlink(missing_ok=True)
+        yield process, channel, HostStatus(status_file, pid)
 
 
-async def _greet(listener: SocketListener, stack: AsyncExitStack) -> tuple[Channel, Greeting] | None:
-    """Accept the host's connection and read its greeting. Return None if it disconnects first."""
+async def _greet(listener: SocketListener, stack: AsyncExitStack) -> tuple[Channel, Greeting, int] | None:
+    """Accept the host's connection, and read its greeting and its process ID. Return None if it disconnects first."""
     stream = await stack.enter_async_context(await listener.accept())
     channel = Channel(stream)
     try:
@@ -167,4 +175,8 @@ async def _greet(listener: SocketListener, stack: AsyncExitStack) -> tuple[Chann
     except PEER_GONE:
         return None
     assert isinstance(line, bytes)
-    return channel, msgspec.json.decode(line, type=Greeting)
+    return (
+        channel,
+        msgspec.json.decode(line, type=Greeting),
+        peer_credentials(stream.extra(SocketAttribute.raw_socket)).pid,
+    )

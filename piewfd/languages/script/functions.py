@@ -14,7 +14,8 @@ from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FunctionStarted
 from piewfd.engine.live.context import LiveContext
 from piewfd.engine.program import Activation, Fault, Program, ProgramResult, Resolution, Returned, Threw
-from piewfd.harnesses.pi.host import Exchange, HostLost
+from piewfd.harnesses.pi.catalog import PiCatalog
+from piewfd.harnesses.pi.exchange import Exchange, HostLost
 from piewfd.harnesses.pi.pool import CrashCounter
 from piewfd.languages.script.nested import NestedProgramHandler, WorkflowHandler, value_of
 from piewfd.operations.context import Interrupted
@@ -90,10 +91,11 @@ async def _run_body(context: LiveContext, definition: FunctionEntry, input: Json
                 _require_loaded(name, loaded.registered)
                 settings = resolver.settings.extension_settings
                 invoke = host.Invoke(loaded.project, hosts.run, name, input, settings, context.path)
-                async with loaded.host.exchange(invoke) as exchange:
+                requester = PiCatalog.of(resolver.catalog).requester(f"a call of {name}")
+                async with loaded.host.exchange(invoke, requester) as exchange:
                     return await _follow_body(context, exchange)
         except HostLost as lost:
-            crashes.record(made_progress=len(context.operation.children) > children)
+            crashes.record(lost, made_progress=len(context.operation.children) > children)
             cause = str(lost)
     raise WorkflowError(Code.WORKER_UNRESPONSIVE, f"Pi crashed {crashes.in_a_row} times in {name}. {cause}")
 

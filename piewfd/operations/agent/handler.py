@@ -237,6 +237,7 @@ class _Attempt:
             unpack=context.unpack,
             crashes=self.crashes,
             terminal=terminal,
+            pause_timeout=self.time_limit.paused,
         )
         try:
             async with (

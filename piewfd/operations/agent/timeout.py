@@ -34,8 +34,12 @@ class PausableTimeout:
             raise TimedOut
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self, refund: float = 0) -> Iterator[None]:
+        """Do not count the block, nor the `refund` seconds before it, for a wait that was noticed late."""
+        is_counting = self._scope is not None and not self._pauses
         self._clear_deadline()
+        if is_counting:
+            self._left = min(self._left + refund, self._seconds)
         self._pauses += 1
         try:
             yield

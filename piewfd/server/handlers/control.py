@@ -18,7 +18,7 @@ from piewfd.engine.deletion import Deleter
 from piewfd.engine.live.run import Run
 from piewfd.engine.retry.draft import latest_of
 from piewfd.engine.supervisor import Supervisor
-from piewfd.harnesses.pi.host import HostLost
+from piewfd.harnesses.pi.exchange import HostLost
 from piewfd.harnesses.pi.process import in_terminal
 from piewfd.model.operation import Operation
 from piewfd.operations import question

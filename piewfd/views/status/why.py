@@ -12,7 +12,7 @@ from piewf_protocol.results import Advice, Blocker, Summary
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import ENDED, INACTIVE
 from piewf_protocol.tree import Reason
-from piewfd.model.operation import Operation
+from piewfd.model.operation import Holdup, Operation
 from piewfd.model.repeats import MOST_FAILURES
 from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
@@ -23,6 +23,7 @@ from piewfd.views.status.blockers import needs_person
 
 _MOST_NAMED = 5
 _NOUNS = {"agent": "agent", "shell": "command"}
+_HELD_UP = "The other work in that Pi is not timed meanwhile, and goes on by itself."
 _MORE_DESCRIPTORS = "To run more at once, raise `ulimit -Hn`, or LimitNOFILE under systemd, and restart the daemon."
 
 
@@ -36,6 +37,7 @@ class OutsideFacts:
     session_agents: int | None = None
     ceilings: Mapping[str, int] = field(default_factory=dict)
     """By provider or model, in lower case."""
+    holdups: Sequence[Holdup] = ()
     descriptor_limit: int = 0
     lacks_descriptors: bool = False
     """Whether that limit keeps the run's queued commands from starting."""
@@ -51,6 +53,7 @@ def reasons(run: RunState, waiting_on: list[Blocker], outside: OutsideFacts, now
         return [*map(_retry_reason, outside.retries), _end_reason(run, outside.overtaken_by)]
     found = [_blocker_reason(run, each) for each in waiting_on]
     if run.state not in INACTIVE:
+        found += _holdup_reasons(run, outside.holdups)
         found += [*_stall_reasons(run, now), *_loop_reasons(run)]
         found += [*_work_reasons(run, outside), *_queue_reasons(run, outside)]
     idle = Reason("running", "The workflow is deciding what comes next.", advice=[advice("To follow it", "watch", run)])
@@ -112,6 +115,16 @@ def _clearing_advice(run: RunState, blocker: Blocker) -> Iterator[Advice]:
         yield Advice("For the limits", "piewfctl providers")
     else:
         yield advice("To follow it", "watch", run)
+
+
+def _holdup_reasons(run: RunState, holdups: Sequence[Holdup]) -> Iterator[Reason]:
+    for cause, each in {each.cause: each for each in holdups if each.cause}.items():
+        message = f"The Pi that hosts agents has been blocked for {each.seconds:.0f} s by {cause}."
+        is_held_up = any(other.cause == cause and not other.is_culprit for other in holdups)
+        steps = [advice("To follow it", "watch", run)]
+        if each.culprit_run:
+            steps.append(Advice("To stop the run that blocks it", f"piewfctl stop {each.culprit_run[:8]}"))
+        yield Reason("blocked_host", message, [_HELD_UP] if is_held_up else [], steps)
 
 
 def _stall_reasons(run: RunState, now: int) -> Iterator[Reason]:

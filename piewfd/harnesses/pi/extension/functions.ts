@@ -13,6 +13,7 @@ import { makeOutbox } from "../../../languages/script/runtime/outbox.js";
 import { makePrimitives } from "../../../languages/script/runtime/primitives.js";
 import type { Scope } from "../../../languages/script/runtime/promises.js";
 import { settings } from "../../../languages/script/runtime/settings.js";
+import { runExtensionCode } from "./activity.ts";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { errorLocation, runInErrorScope } from "./extension-errors.ts";
 import { cachedProject, runContext } from "./project/project.ts";
@@ -37,7 +38,7 @@ export async function invoke(request: Invoke, exchange: Exchange): Promise<Done>
   const given = { run, settings: deepFreeze(request.settings) };
   const work = () => running.run(found.member, deepFreeze(request.input), given);
   try {
-    const value = withRegistry(registry, [], () => inScope(work));
+    const value = withRegistry(registry, [], () => inScope(() => runExtensionCode({ extension: found.file }, work)));
     return { type: "done", value: await Promise.race([value, exchange.halted.then((halt) => Promise.reject(halt))]) };
   } catch (error) {
     if (error instanceof Failure) throw error;

@@ -9,6 +9,7 @@ import { writeSync } from "node:fs";
 import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
 import { listActions, runAction } from "./actions.ts";
+import { countRequest, publishActivity, runForExchange, runLoading, throwIfRevoked } from "./activity.ts";
 import { converse } from "./conversation/conversation.ts";
 import { identifyAccount } from "./conversation/provider.ts";
 import { Exchange, Failure, messageOf } from "./exchange.ts";
@@ -38,8 +39,10 @@ const INCOMPATIBLE_STATUS = 78;
 const TOO_LARGE =
   "An extension or a model gave a value that is too large or too deep. Keep it in a file, and pass its path.";
 
+const PONG = { type: "done", value: null } as const;
+
 const HANDLERS: { [Type in OpeningRequest["type"]]: Handler<Extract<OpeningRequest, { type: Type }>> } = {
-  discover: (request, exchange) => exchange.waitFor(discover(request)),
+  discover: (request, exchange) => exchange.waitFor(runLoading(() => discover(request))),
   loadRegistry: (request, exchange) => exchange.waitFor(loadRegistry(request.project)),
   pin: pinProject,
   resolveSettings: resolveLaunchSettings,
@@ -79,12 +82,19 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
 
   function serve(address: string): void {
     catchUncaughtErrors();
+    if (!isInTerminal) publishActivity(address.replace(/sock$/, "status"));
     const socket = connect(address).setEncoding("utf8");
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
 
     function dispatch(line: string): void {
       const { exchange: number, request }: RequestEnvelope = JSON.parse(line);
-      if (!isOpening(request)) return void open.get(number)?.exchange.receive(request);
+      countRequest();
+      if (request.type === "ping") return void socket.write(frame({ exchange: number, response: PONG }));
+      if (!isOpening(request)) {
+        const found = open.get(number)?.exchange;
+        if (found) runForExchange(number, found, () => found.receive(request));
+        return;
+      }
       const send = (response: HostResponse) => {
         const framed = frameWithinLimits({ exchange: number, response });
         if (framed) return void (socket.writable && socket.write(framed));
@@ -94,7 +104,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
         else send(excess.toFailedResponse());
       };
       const exchange = new Exchange(send);
-      const closed = handle(request, exchange).then((final) => {
+      const closed = runForExchange(number, exchange, () => handle(request, exchange)).then((final) => {
         open.delete(number);
         exchange.close(final);
       });
@@ -125,6 +135,7 @@ function isOpening(request: HostRequest): request is OpeningRequest {
 /** Run the handler for a request, and return the message that closes its exchange, even if it throws. */
 async function handle(request: OpeningRequest, exchange: Exchange): Promise<FinalResponse> {
   try {
+    throwIfRevoked();
     return await (HANDLERS[request.type] as Handler<OpeningRequest>)(request, exchange);
   } catch (error) {
     return Failure.from(error, request.type === "runAgent" ? "AGENT_FAILED" : "CONFIG_ERROR").toFailedResponse();

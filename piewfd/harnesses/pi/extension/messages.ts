@@ -3,9 +3,10 @@
 export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 export const FRAME_LIMIT = 67108864;
+export const ACTIVITY_BYTES = 8192;
 
 export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
-export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
+export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Ping | Proceed | Retry | Verdict | Steer | ChildResponse;
 export type FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed;
 export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
@@ -33,6 +34,15 @@ export interface ActionsListed {
 /** A reply is streaming, or a tool is printing. It is sent at most a few times a second. */
 export interface Active {
   type: "active";
+}
+
+/** The code that a host is running. */
+export interface Activity {
+  exchange: number;
+  extension?: string;
+  part?: string;
+  isLoading?: boolean;
+  requestsRead?: number;
 }
 
 /** What setup hooks and transports are told about an agent, and the limits on what they may change. */
@@ -367,6 +377,11 @@ export interface Pin {
   run: RunInfo;
 }
 
+/** Answer with `Done` at once. It opens no exchange. */
+export interface Ping {
+  type: "ping";
+}
+
 export interface PreparationHook {
   name: string;
   file: string;
@@ -473,7 +488,7 @@ export interface Replied {
 
 export interface RequestEnvelope {
   exchange: number;
-  request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Proceed | Retry | Verdict | Steer | ChildResponse;
+  request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Ping | Proceed | Retry | Verdict | Steer | ChildResponse;
 }
 
 /** The session is about to ask a model whose provider caches prompts, and waits for `Proceed`. */

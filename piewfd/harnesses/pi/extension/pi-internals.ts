@@ -231,6 +231,21 @@ export function observeToolRegistrations(pi: ExtensionAPI, listener: (name: stri
   });
 }
 
+type Around = <T>(name: string, callback: () => T) => T;
+
+/** Pass each call of a tool or an event handler that an extension registers through `pi` to a function, with its name. */
+export function wrapCallbacks(pi: ExtensionAPI, aroundTool: Around, aroundHandler: Around): void {
+  patch(pi, "ExtensionAPI", "registerTool", (register) => (tool) => {
+    const execute: typeof tool.execute = (...call) => aroundTool(tool.name, () => tool.execute(...call));
+    // A mere copy would lose the members of a class, and the changes that the extension makes later.
+    register(new Proxy({ ...tool }, { get: (_, name) => (name === "execute" ? execute : Reflect.get(tool, name)) }));
+  });
+  type On = (event: string, handler: (...call: unknown[]) => unknown) => unknown;
+  patch(pi as { on: On }, "ExtensionAPI", "on", (on) => (event, handler) => {
+    return on(event, (...call) => aroundHandler(event, () => handler(...call)));
+  });
+}
+
 /** Call `listener` when the person quits Pi's interface, and keep Pi from exiting, as it would after `dispose`. */
 export function interceptQuit(runtime: AgentSessionRuntime, listener: () => void): void {
   patch(runtime, "AgentSessionRuntime", "dispose", () => () => new Promise(() => listener()));

@@ -8,6 +8,7 @@ import type {
   WorkflowExtensionSettings,
   WorkflowExtensionSettingsValidatorContext,
 } from "pi-extensible-workflows";
+import { runExtensionCode } from "./activity.ts";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { errorLocation, runInErrorScope } from "./extension-errors.ts";
 import { bundledRegistry } from "./project/bundled.ts";
@@ -138,7 +139,7 @@ async function callExtension<T>(
 ): Promise<T> {
   const escaped = Promise.withResolvers<never>();
   try {
-    const working = runInErrorScope([file], escaped.reject, async () => work());
+    const working = runInErrorScope([file], escaped.reject, async () => runExtensionCode({ extension: file }, work));
     return await exchange.waitFor(Promise.race([working, escaped.promise]));
   } catch (error) {
     throw exchange.failure ?? toFailure(messageOf(error) + errorLocation(file, error), error);

@@ -105,6 +105,7 @@ async def _outside_facts(run: StoredRun, supervisor: Supervisor) -> OutsideFacts
     ceilings = {name.lower(): most for name, most in governor.settings.ceilings.items()}
     live = supervisor.live.get(state.run_id)
     return OutsideFacts(
+        holdups=supervisor.services.harness.holdups(state.run_id),
         descriptor_limit=descriptor_limit(),
         lacks_descriptors=live is not None and live.resources.admission.lacks_descriptors,
         awaiting_descriptors={path for path, each in live.outputs.items() if each.awaits_descriptors} if live else (),

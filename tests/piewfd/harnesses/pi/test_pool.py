@@ -18,8 +18,8 @@ from piewf_protocol.locations import pi_install_folder
 from piewfd.harnesses.pi import host as host_module
 from piewfd.harnesses.pi import pool as pool_module
 from piewfd.harnesses.pi import process as process_module
+from piewfd.harnesses.pi.exchange import HostLost
 from piewfd.harnesses.pi.executable import find_pi
-from piewfd.harnesses.pi.host import HostLost
 from piewfd.harnesses.pi.pool import HostPool
 
 LINGER = "@tool bash " + json.dumps({"command": "echo $PPID $$ > draft; mv draft pids; exec sleep 600"})

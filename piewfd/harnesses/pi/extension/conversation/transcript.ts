@@ -9,6 +9,7 @@ import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "no
 import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
+import { throwIfRevoked } from "../activity.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { wrapTranscriptWrites } from "../pi-internals.ts";
 import { type Continuation, RESULT_TOOL, type RunAgent } from "../wire.ts";
@@ -64,6 +65,7 @@ function openPrivateFile(file: string, cwd: string): SessionManager {
 function haltingOnFailure(exchange: Exchange): <T>(write: () => T) => T {
   let failure: Failure | undefined;
   return (write) => {
+    throwIfRevoked(exchange);
     if (failure) throw failure;
     try {
       return write();

@@ -11,9 +11,12 @@ import { fileURLToPath, pathToFileURL } from "node:url";
 import {
   createEventBus,
   discoverAndLoadExtensions,
+  type ExtensionAPI,
   type ExtensionFactory,
   type InlineExtension,
 } from "@earendil-works/pi-coding-agent";
+import { followCallbacks, runExtensionCode, runLoading, throwIfRevoked } from "../activity.ts";
+import { wrapCallbacks } from "../pi-internals.ts";
 
 type Importer = (file: string) => Promise<{ default?: unknown }>;
 
@@ -24,12 +27,28 @@ export type ExtensionModules = Map<string, Promise<ExtensionFactory>>;
 
 /** Wrap a file as an inline extension. It is imported on first use, so Pi reports an error in it as the factory's. */
 export function inlineExtension(file: string, modules: ExtensionModules): InlineExtension {
-  const factory: ExtensionFactory = async (pi) => {
+  const load: ExtensionFactory = async (pi) => {
+    attributeCallbacks(pi, file);
     const imported = modules.get(file) ?? importFactory(file);
     modules.set(file, imported);
     return (await imported)(pi);
   };
+  const factory: ExtensionFactory = (pi) =>
+    runExtensionCode({ extension: file, part: undefined }, () => runLoading(async () => load(pi)));
   return { name: file, factory };
+}
+
+/** Have an extension's tools and handlers named if they block. Handlers outlive a revocation, so that they clean up. */
+function attributeCallbacks(pi: ExtensionAPI, extension: string): void {
+  followCallbacks();
+  wrapCallbacks(
+    pi,
+    (tool, execute) => {
+      throwIfRevoked();
+      return runExtensionCode({ extension, part: `the tool ${tool}` }, execute);
+    },
+    (event, handle) => runExtensionCode({ extension, part: `the ${event} handler` }, handle),
+  );
 }
 
 /** Replace Pi's `<inline:PATH>` names in a text with the paths. */

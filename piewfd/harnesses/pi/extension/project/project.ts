@@ -17,6 +17,7 @@ import {
   VERSION,
 } from "@earendil-works/pi-coding-agent";
 import type { WorkflowRunContext } from "pi-extensible-workflows";
+import { runLoading } from "../activity.ts";
 import { type Exchange, messageOf } from "../exchange.ts";
 import { runInErrorScope } from "../extension-errors.ts";
 import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
@@ -111,7 +112,7 @@ function loadProject(project: Project, modules: ExtensionModules): Promise<Loade
   const registry = new Registry();
   const errors: Problem[] = [];
   const work = () => withRegistry(registry, project.extensions, () => readProject(project, modules, registry, errors));
-  return runInErrorScope(project.extensions, (error) => errors.push(otherProblem(error)), work);
+  return runLoading(() => runInErrorScope(project.extensions, (error) => errors.push(otherProblem(error)), work));
 }
 
 /** Do the loading in a throwaway session, because extensions may register things as late as a session's start. */

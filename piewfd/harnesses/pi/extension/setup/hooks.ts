@@ -24,6 +24,7 @@ import {
   type PreparedAgentSession,
   type SessionInput,
 } from "pi-extensible-workflows";
+import { runExtensionCode } from "../activity.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { errorLocation } from "../extension-errors.ts";
 import { observeToolRegistrations } from "../pi-internals.ts";
@@ -94,7 +95,8 @@ export async function runSetupHooks(
       throw exchange.failure ?? new Failure(code, description, name);
     };
     if (exchange.failure) throw exchange.failure;
-    const work = withRegistry(registry, [], async () => member.setup(agent, context));
+    const code = { extension: file, part: `the setup hook ${name}` };
+    const work = withRegistry(registry, [], async () => runExtensionCode(code, () => member.setup(agent, context)));
     await exchange.waitFor(work).catch(failWith("threw: "));
     const after = await validate(agent).catch(failWith(""));
 

@@ -1,0 +1,58 @@
+"""Decides, from samples of a host that does not answer, whether it is blocked, by what, and for how long. No I/O."""
+
+from collections import defaultdict
+
+import psutil
+
+from piewf_protocol.host import Activity
+
+BLOCKED_SECONDS = 3.0
+"""After this long a host gets no new work, and loses the work that is at rest."""
+
+PATIENCE_SECONDS = 30.0
+"""After this long it also loses the work whose request or tool call is then wasted."""
+
+_NOBODY = Activity(0)
+
+
+class Blockage:
+    """One stretch of time in which a host has not answered.
+
+    Time is counted for each exchange apart, so a host that is only behind with the work of many is not blocked.
+    """
+
+    def __init__(self) -> None:
+        self.activity = _NOBODY
+        self._state: str = psutil.STATUS_RUNNING
+        self._seconds = defaultdict[int, float](float)
+
+    def record(self, activity: Activity, state: str, seconds: float) -> None:
+        """Add a sample. `seconds` is the time since the last, without any in which the host waited for a processor."""
+        self.activity, self._state = _NOBODY if state == psutil.STATUS_STOPPED else activity, state
+        self._seconds[self.activity.exchange] += seconds
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds[self.activity.exchange]
+
+    @property
+    def is_noticeable(self) -> bool:
+        return self.seconds >= BLOCKED_SECONDS
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether other work is better off elsewhere. Another host would load, swap or collect garbage as slowly."""
+        is_slow = self.activity.is_loading or self._state == psutil.STATUS_DISK_SLEEP or not self.activity.exchange
+        return self.is_lasting if is_slow and self._state != psutil.STATUS_STOPPED else self.is_noticeable
+
+    @property
+    def is_lasting(self) -> bool:
+        return self.seconds >= PATIENCE_SECONDS
+
+    def describe(self, owner: str | None) -> str:
+        """Name the cause. `owner` names the work that is running, unless that has ended."""
+        if self._state == psutil.STATUS_STOPPED:
+            return "a signal that stopped its process"
+        extension, part = self.activity.extension, self.activity.part
+        code = extension and (f"{part} of {extension}" if part else f"the extension {extension}")
+        return ", in ".join(filter(None, [code, owner])) or "code that belongs to no agent"

@@ -1,0 +1,72 @@
+"""An extension that blocks the shared host stalls no other work."""
+
+import time
+
+import pytest
+
+from piewf_protocol.methods import Stop
+from tests.support.graphs import dot, node
+from tests.support.world import alive, until
+
+
+@pytest.fixture
+def extension(world):
+    yield world.install("blocking.ts")
+    world.write("free", "")
+
+
+def blocked_host(world):
+    return int(until(lambda: world.lines("blocked"))[0])
+
+
+def named_in_why(world, run):
+    return until(lambda: "has been blocked" in (why := " ".join(world.output("why", run).split())) and why)
+
+
+def test_a_tool_that_blocks_and_then_returns_costs_nobody_a_timeout_or_a_second_request(world, extension):
+    graph = dot('stall_timeout="6s"\n' + node("think", prompt="Node.\n@hold reply") + "start -> think -> exit")
+    world.value("return agent('Warm.')")
+    neighbour = world.launch("return agent('Neighbour.\\n@hold reply', { timeoutMs: 6000 })")
+    watched = world.launch(graph)
+    world.asked(3)
+    culprit = world.launch("return agent('@tool exec {}', { label: 'deployer' })", name="release")
+    blocked_host(world)
+    is_overdue = time.monotonic() + 7
+    world.model.release("reply")
+
+    assert world.value("return agent('Newcomer.')") == "echo:Newcomer."
+    cause = f"by the tool exec of {extension}, in agent 1 (deployer) of the run {culprit[:8]} (release)."
+    assert cause in named_in_why(world, culprit)
+    assert cause in (why := named_in_why(world, neighbour)) and f"piewfctl stop {culprit[:8]}" in why
+    until(lambda: time.monotonic() > is_overdue)
+    world.write("free", "")
+
+    assert (world.result(culprit), world.result(neighbour)) == ("exec", "echo:Neighbour.")
+    assert world.wait(watched).state == "completed"
+    assert len(world.lines("blocked")) == 1 and len(world.model.requests) == 6
+
+
+def test_a_culprit_times_out_and_its_neighbour_goes_on_in_another_host(world, extension):
+    neighbour = world.launch("return agent('Neighbour.\\n@hold reply')")
+    world.asked(1)
+    culprit = world.launch("return agent('@tool spin {}', { timeoutMs: 3000 })")
+    host = blocked_host(world)
+    world.model.release("reply")
+
+    assert world.wait(culprit).error.code == "AGENT_TIMEOUT" and not alive(host)
+    assert world.result(neighbour) == "echo:Neighbour."
+    [warning] = world.status(neighbour).warnings
+    assert f"blocked by the tool spin of {extension}, in agent 1" in warning
+
+
+def test_stopping_a_neighbour_spares_the_culprit_and_stopping_the_culprit_ends_its_host(world, extension):
+    neighbour = world.launch("return agent('@tool linger {}')")
+    until(lambda: world.lines("lingering"))
+    culprit = world.launch("return agent('Block at once.')")
+    host = blocked_host(world)
+
+    world.call(Stop(run_id=neighbour))
+    assert world.wait(neighbour).state == "stopped" and alive(host)
+    assert f"by the before_agent_start handler of {extension}" in named_in_why(world, culprit)
+    world.call(Stop(run_id=culprit))
+    assert world.wait(culprit).state == "stopped" and not alive(host)
