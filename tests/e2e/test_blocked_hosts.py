@@ -70,3 +70,15 @@ def test_stopping_a_neighbour_spares_the_culprit_and_stopping_the_culprit_ends_i
     assert f"by the before_agent_start handler of {extension}" in named_in_why(world, culprit)
     world.call(Stop(run_id=culprit))
     assert world.wait(culprit).state == "stopped" and not alive(host)
+
+
+def test_a_function_and_a_hook_that_block_are_named_and_finish(world, extension):
+    calling = world.launch("return stall({})")
+    blocked_host(world)
+    hooked = world.launch("return agent('Hello.', { label: 'hooked' })")
+
+    assert f"by the extension {extension}, in a call of stall of the run" in named_in_why(world, calling)
+    assert f"by the setup hook slow of {extension}, in agent 1 (hooked)" in named_in_why(world, hooked)
+    world.write("free", "")
+    assert (world.result(calling), world.result(hooked)) == ("done", "echo:Hello.")
+    assert len(world.lines("blocked")) == 2

@@ -4,6 +4,7 @@ import { execSync } from "node:child_process";
 import { appendFileSync, existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
+import { registerWorkflowExtension } from "pi-extensible-workflows";
 
 const ways = {
   spin() {
@@ -21,6 +22,16 @@ function block(way: keyof typeof ways): void {
 }
 
 export default function (pi: ExtensionAPI) {
+  const run = () => {
+    block("wait");
+    return "done";
+  };
+  registerWorkflowExtension({
+    version: "1.0.0",
+    headline: "Blocks",
+    functions: { stall: { description: "Blocks.", input: { type: "object" }, output: { type: "string" }, run } },
+    agentSetupHooks: { slow: { setup: ({ options }) => void (options.label === "hooked" && block("wait")) } },
+  });
   const tool = (name: string, work: () => Promise<void>) => {
     const execute = () => work().then(() => ({ content: [{ type: "text" as const, text: name }], details: {} }));
     pi.registerTool(Object.freeze({ name, label: name, description: name, parameters: { type: "object" }, execute }));
