@@ -49,6 +49,7 @@ def test_neither_a_refusal_nor_a_crash_changes_the_count_and_a_retry_goes_on(wor
     assert error.code == "AGENT_TURN_LIMIT" and "`maxTurns` of 3" in error.message
     assert [request.turn for request in server.requests] == [0, 1, 1, 2]
     assert world.result(world.retry(run)).split() == ["0", "1", "late"]
+    assert requests_told(server, "you are given 3 more turns")[4:] == [1, 1]
 
 
 def test_a_handles_turn_a_child_and_an_agent_file_each_have_their_own_limit(world, serve):

@@ -24,7 +24,9 @@ class TurnLimits(NamedTuple):
 
     def notes(self) -> list[str]:
         """Return what the model should read before its next turn."""
-        notes = []
+        notes, spent = [], self.attempt.spent.tokens
+        if self.max_turns and spent and not self.attempt.turns:  # An earlier run may have told it to finish.
+            notes.append(f"After {spent:,} tokens, you are given {self.max_turns} more turns for the task.")
         if loop := self.attempt.repeats.loop:
             notes.append(
                 f"By turn {loop.turn}, the same `{loop.tool}` call has failed {loop.failures} times, and nothing has "
