@@ -92,7 +92,7 @@ def test_a_small_screen_shows_whole_commands_and_keeps_its_heading_when_left(wor
 
     world.model.refuse = lambda *_: refusing(429, retry_after=200)
     waits_on(world, world.launch("await agent('Go')", name="limited"), "rate_limit")
-    assert re.search(r"^○ \w{8}  limited +waiting .*\n  scripted is limiting", world.output("watch"), re.MULTILINE)
+    assert re.search(r"^○ \w{8}  limited +waiting .*\n  scripted/echo is limiting", world.output("watch"), re.MULTILINE)
 
     with Shell(world, columns=42, rows=19) as screen:
         screen.run("piewfctl watch")
