@@ -171,7 +171,7 @@ class _Reader:
         """Set when no process can print any more."""
         self.until_overflow = anyio.CancelScope()
         self._pipes = {process.stdout.fileno(): output.stdout, process.stderr.fileno(): output.stderr}
-        self._output, self._limit = output, limit
+        self._pid, self._output, self._limit = process.pid, output, limit
         self._late_limit = math.inf
         self._loop = asyncio.get_running_loop()
 
@@ -189,7 +189,7 @@ class _Reader:
         for pipe in list(self._pipes):  # All that it printed is in the pipes by now, and one read empties a pipe.
             self._read(pipe, pipe_capacity(pipe))
         if self._pipes and not self._output.overflowed:
-            self._late_limit = self._size + _LATE_BYTES
+            self._limit_late_output()
             with anyio.move_on_after(_LATE_SECONDS, shield=True):
                 await self.closed.wait()
         self._stop()
@@ -215,10 +215,15 @@ class _Reader:
             del self._pipes[pipe]
         if not self._pipes:
             self.closed.set()
+        if self._size > _LATE_BYTES and _has_exited(self._pid):  # A flood can outrun the thread that waits for it.
+            self._limit_late_output()
         if output.overflowed:
             self.until_overflow.cancel()
         if output.overflowed or self._size > self._late_limit:
             self._stop()
+
+    def _limit_late_output(self) -> None:
+        self._late_limit = min(self._late_limit, self._size + _LATE_BYTES)
 
     def _stop(self) -> None:
         for pipe in self._pipes:
@@ -234,6 +239,14 @@ async def _discard_the_rest(pipe: int) -> None:
     with anyio.move_on_after(_DISCARD_SECONDS, shield=True):
         shell = await _start(command, Output(), stdin=pipe, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env=env)
         await _wait_for_exit(shell)
+
+
+def _has_exited(child: int) -> bool:
+    """Ask the kernel, since `Popen.poll` knows nothing while a thread waits. The child is not reaped."""
+    try:
+        return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return True
 
 
 async def _wait_for_exit(process: "Popen[bytes]") -> None:

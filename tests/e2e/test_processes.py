@@ -81,9 +81,10 @@ def test_output_through_a_process_substitution_is_kept(world):
     assert world.value(f"""return {shell("bash -c 'echo late > >(tee copy)'")}""")["stdout"] == "late\n"
 
 
-def test_a_background_process_that_floods_the_output_does_not_fail_the_command(world):
+@pytest.mark.parametrize("rest", ["", "sleep 0.1"], ids=["short", "long"])
+def test_a_background_process_that_floods_the_output_does_not_fail_the_command(world, rest):
     flood = "(while kill -0 $$ && ! grep -q '^State:.Z' /proc/$$/status; do :; done; exec yes) 2>/dev/null &"
-    assert world.value(f"return {shell(flood)}")["exitCode"] == 0
+    assert world.value(f"return {shell(flood + rest)}")["exitCode"] == 0
 
 
 def test_an_agents_command_ends_with_its_shell_though_a_child_keeps_printing(world):
