@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 import msgspec
 
-from piewf_protocol.base import Json
+from piewf_protocol.base import Json, is_too_deep
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.framing import FRAME_LIMIT
 from piewfctl.client import Client
@@ -57,7 +57,9 @@ def read_json(flag: str, argument: str | None) -> Json:
     from_file = argument.startswith("@")
     try:
         text = _read(argument[1:]) if from_file else os.fsencode(argument)
-        return json.loads(text, parse_float=_finite_float, parse_constant=_finite_float)
+        if is_too_deep(value := json.loads(text, parse_float=_finite_float, parse_constant=_finite_float)):
+            raise RecursionError
+        return value
     except RecursionError:
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, f"{flag} is over 200 levels deep. Flatten it.") from None
     except ValueError as error:

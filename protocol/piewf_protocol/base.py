@@ -22,5 +22,14 @@ DEPTH_LIMIT = 200
 """The deepest that arrays and objects may be nested in such a value."""
 
 
+def is_too_deep(value: Json) -> bool:
+    """Tell whether a value exceeds `DEPTH_LIMIT`. How deep a parser goes depends on the version of Python."""
+    level = [value]
+    for _ in range(DEPTH_LIMIT):
+        holders = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [member for holder in holders for member in holder if isinstance(member, dict | list)]
+    return bool(level)
+
+
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """An immutable struct with camelCase names on the wire, where fields that hold their default are omitted."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from piewf_protocol import __version__
-from piewf_protocol.base import DEPTH_LIMIT, VALUE_LIMIT, Json
+from piewf_protocol.base import DEPTH_LIMIT, VALUE_LIMIT, is_too_deep
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import FORMAT, Choices, Payload, RunCreated, Sandbox
 from piewf_protocol.methods import Launch
@@ -46,7 +46,7 @@ async def draft_launch(
         raise WorkflowError(Code.INVALID_METADATA, f"The concurrency must be from 1 to {MAX_CONCURRENCY}.")
     if len(args) > VALUE_LIMIT:
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "The arguments are over 10 MB. Pass a file's path instead.")
-    if len(args) > 2 * DEPTH_LIMIT and await anyio.to_thread.run_sync(_is_too_deep, request.args):
+    if len(args) > 2 * DEPTH_LIMIT and await anyio.to_thread.run_sync(is_too_deep, request.args):
         message = f"The arguments are nested more than {DEPTH_LIMIT} levels deep. Flatten them."
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, message)
     if lender:
@@ -155,14 +155,6 @@ def warn_of_sandbox(
             _sandbox_for(submission, provider, network)
     except WorkflowError as error:
         context.warn(f"{WOULD_REFUSE}{error.failure.message}")
-
-
-def _is_too_deep(value: Json) -> bool:
-    level = [value]
-    for _ in range(DEPTH_LIMIT):
-        holders = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        level = [member for holder in holders for member in holder if isinstance(member, dict | list)]
-    return bool(level)
 
 
 def _checked_name(name: str) -> str:
