@@ -9,7 +9,8 @@ import { withFirstFolderLast, withMovesAsNotes } from "./layout.ts";
 import { markSharedPrefixes, shareCacheKey } from "./payload.ts";
 import { cacheKeyOf, prefixesOf } from "./prefixes.ts";
 
-export function sharePromptCache({ agent }: AgentSession, gate: RequestGate, exchange: Exchange): void {
+export function sharePromptCache(session: AgentSession, gate: RequestGate, exchange: Exchange): void {
+  const { agent } = session;
   let isAwaited = false;
   function onResponseBegun(): void {
     if (isAwaited) exchange.send({ type: "responding" });
@@ -18,7 +19,8 @@ export function sharePromptCache({ agent }: AgentSession, gate: RequestGate, exc
 
   wrapTransformContext(agent, (transform) => async (messages, signal) => {
     const noted = withMovesAsNotes(messages);
-    return withFirstFolderLast((await transform?.(noted, signal)) ?? noted, messages);
+    const shown = (await transform?.(noted, signal)) ?? noted;
+    return session.model && hasPromptCache(session.model) ? withFirstFolderLast(shown, messages) : shown;
   });
 
   gate.wrapRequests((send) => async (model, context, options) => {
