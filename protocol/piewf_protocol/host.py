@@ -20,11 +20,11 @@ from piewf_protocol.transport import SessionReference
 BUNDLED = "builtin:"
 """The prefix of the `file` of everything that piewfd itself registers."""
 
-ACTIVITY_BYTES = 8192
-"""The room for an `Activity` at the start of a host's status file."""
+RUNNING_CODE_BYTES = 8192
+"""The room for a `RunningCode` at the start of a host's status file."""
 
 
-class Activity(Message, frozen=True):
+class RunningCode(Message, frozen=True):
     """The code that a host is running."""
 
     exchange: int

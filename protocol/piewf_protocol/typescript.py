@@ -72,14 +72,14 @@ def for_shim() -> str:
 def for_host() -> str:
     """Generate the types of the messages between the daemon and an agent host."""
     structs: dict[str, types.StructType] = {}
-    for kind in (host.Greeting, host.Activity, host.RequestEnvelope, host.ResponseEnvelope):
+    for kind in (host.Greeting, host.RunningCode, host.RequestEnvelope, host.ResponseEnvelope):
         _expression(types.type_info(kind), structs)
     aliases = [
         f"export type {name} = {_expression(types.type_info(getattr(host, name)), structs)};"
         for name in ("OpeningRequest", "HostRequest", "FinalResponse", "HostResponse", "ContextScope")
     ]
     constants = {"RESULT_TOOL": agents.RESULT_TOOL, "VALUE_LIMIT": VALUE_LIMIT, "FRAME_LIMIT": FRAME_LIMIT}
-    return _module(constants | {"ACTIVITY_BYTES": host.ACTIVITY_BYTES}, structs, aliases)
+    return _module(constants | {"RUNNING_CODE_BYTES": host.RUNNING_CODE_BYTES}, structs, aliases)
 
 
 def _module(constants: dict[str, object], structs: dict[str, types.StructType], *tables: list[str]) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import psutil
 
-from piewf_protocol.host import Activity
+from piewf_protocol.host import RunningCode
 
 BLOCKED_SECONDS = 3.0
 """After this long a host gets no new work, and loses the work that is at rest."""
@@ -12,7 +12,7 @@ BLOCKED_SECONDS = 3.0
 PATIENCE_SECONDS = 30.0
 """After this long it also loses the work whose request or tool call is then wasted."""
 
-_NOBODY = Activity(0)
+_NOBODY = RunningCode(0)
 
 
 class Blockage:
@@ -22,18 +22,18 @@ class Blockage:
     """
 
     def __init__(self) -> None:
-        self.activity = _NOBODY
+        self.running_code = _NOBODY
         self._state: str = psutil.STATUS_RUNNING
         self._seconds = defaultdict[int, float](float)
 
-    def record(self, activity: Activity, state: str, seconds: float) -> None:
+    def record(self, running_code: RunningCode, state: str, seconds: float) -> None:
         """Add a sample. `seconds` is the time since the last, without any in which the host waited for a processor."""
-        self.activity, self._state = _NOBODY if state == psutil.STATUS_STOPPED else activity, state
-        self._seconds[self.activity.exchange] += seconds
+        self.running_code, self._state = _NOBODY if state == psutil.STATUS_STOPPED else running_code, state
+        self._seconds[self.running_code.exchange] += seconds
 
     @property
     def seconds(self) -> float:
-        return self._seconds[self.activity.exchange]
+        return self._seconds[self.running_code.exchange]
 
     @property
     def is_noticeable(self) -> bool:
@@ -42,7 +42,9 @@ class Blockage:
     @property
     def is_certain(self) -> bool:
         """Whether other work is better off elsewhere. Another host would load, swap or collect garbage as slowly."""
-        is_slow = self.activity.is_loading or self._state == psutil.STATUS_DISK_SLEEP or not self.activity.exchange
+        is_slow = (
+            self.running_code.is_loading or self._state == psutil.STATUS_DISK_SLEEP or not self.running_code.exchange
+        )
         return self.is_lasting if is_slow and self._state != psutil.STATUS_STOPPED else self.is_noticeable
 
     @property
@@ -53,6 +55,6 @@ class Blockage:
         """Name the cause. `owner` names the work that is running, unless that has ended."""
         if self._state == psutil.STATUS_STOPPED:
             return "a signal that stopped its process"
-        extension, part = self.activity.extension, self.activity.part
+        extension, part = self.running_code.extension, self.running_code.part
         code = extension and (f"{part} of {extension}" if part else f"the extension {extension}")
         return ", in ".join(filter(None, [code, owner])) or "code that belongs to no agent"

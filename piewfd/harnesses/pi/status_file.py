@@ -1,7 +1,7 @@
 """The file that the daemon shares with a host, for what must be known while the host's event loop is blocked.
 
-The host keeps its `Activity` as the first line. After `ACTIVITY_BYTES` comes a byte for each exchange, which the daemon
-sets to revoke it. The host reads that before it runs the exchange's code or writes its session file.
+The host keeps its `RunningCode` as the first line. After `RUNNING_CODE_BYTES` comes a byte for each exchange, which the
+daemon sets to revoke it. The host reads that before it runs the exchange's code or writes its session file.
 """
 
 import os
@@ -9,7 +9,7 @@ import os
 import msgspec
 import psutil
 
-from piewf_protocol.host import ACTIVITY_BYTES, Activity
+from piewf_protocol.host import RUNNING_CODE_BYTES, RunningCode
 from piewfd.system.linux import seconds_without_processor
 
 
@@ -19,12 +19,13 @@ class HostStatus:
     def __init__(self, descriptor: int, pid: int) -> None:
         self._descriptor, self._pid = descriptor, pid
 
-    def activity(self) -> Activity:
+    def running_code(self) -> RunningCode:
         """Return what the host is running. It is nobody's if the line was caught half written."""
+        line = os.pread(self._descriptor, RUNNING_CODE_BYTES, 0).partition(b"\n")[0]
         try:
-            return msgspec.json.decode(os.pread(self._descriptor, ACTIVITY_BYTES, 0).partition(b"\n")[0], type=Activity)
+            return msgspec.json.decode(line, type=RunningCode)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            return Activity(0)
+            return RunningCode(0)
 
     def state(self) -> str:
         """Return the state of its process, as `psutil` names it."""
@@ -37,4 +38,4 @@ class HostStatus:
         return seconds_without_processor(self._pid)
 
     def revoke(self, exchange: int) -> None:
-        os.pwrite(self._descriptor, b"\1", ACTIVITY_BYTES + exchange)
+        os.pwrite(self._descriptor, b"\1", RUNNING_CODE_BYTES + exchange)

@@ -82,10 +82,10 @@ class Watchdog:
         while not self._is_answered:
             moment, starved_by_now = anyio.current_time(), self._status.seconds_starved()
             blockage = self._blockage = self._blockage or Blockage()
-            activity = self._status.activity()
+            running_code = self._status.running_code()
             for exchange in self._exchanges.values():
-                exchange.note_lines_read(activity.requests_read)
-            blockage.record(activity, self._status.state(), moment - sampled - starved_by_now + starved)
+                exchange.note_lines_read(running_code.requests_read)
+            blockage.record(running_code, self._status.state(), moment - sampled - starved_by_now + starved)
             sampled, starved = moment, starved_by_now
             self._protect_others(blockage, moment - began)
             await anyio.sleep(_TICK_SECONDS)
@@ -121,7 +121,7 @@ class Watchdog:
         return {number: exchange for number, exchange in is_waiting if not exchange.ended.is_set()}
 
     def _culprit(self) -> Exchange | None:
-        exchange = self._exchanges.get(self._blockage.activity.exchange) if self._blockage else None
+        exchange = self._exchanges.get(self._blockage.running_code.exchange) if self._blockage else None
         return exchange if exchange and not (exchange.is_pin or exchange.ended.is_set()) else None
 
     def _is_bystander(self, exchange: Exchange) -> bool:

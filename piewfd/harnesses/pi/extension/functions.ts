@@ -13,11 +13,11 @@ import { makeOutbox } from "../../../languages/script/runtime/outbox.js";
 import { makePrimitives } from "../../../languages/script/runtime/primitives.js";
 import type { Scope } from "../../../languages/script/runtime/promises.js";
 import { settings } from "../../../languages/script/runtime/settings.js";
-import { runExtensionCode } from "./activity.ts";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { errorLocation, runInErrorScope } from "./extension-errors.ts";
 import { cachedProject, runContext } from "./project/project.ts";
 import { withRegistry } from "./project/registry.ts";
+import { runExtensionCode } from "./running-code.ts";
 import { deepFreeze } from "./util.ts";
 import { type DeliverOutcome, type Done, type Invoke, VALUE_LIMIT } from "./wire.ts";
 

@@ -9,7 +9,6 @@ import { writeSync } from "node:fs";
 import { connect } from "node:net";
 import { type ExtensionAPI, VERSION } from "@earendil-works/pi-coding-agent";
 import { listActions, runAction } from "./actions.ts";
-import { countRequest, publishActivity, runForExchange, runLoading, throwIfRevoked } from "./activity.ts";
 import { converse } from "./conversation/conversation.ts";
 import { identifyAccount } from "./conversation/provider.ts";
 import { Exchange, Failure, messageOf } from "./exchange.ts";
@@ -19,6 +18,7 @@ import { checkPiInternals } from "./pi-internals.ts";
 import { prepare, resolveLaunchSettings } from "./preparation.ts";
 import { discover } from "./project/discover.ts";
 import { loadRegistry, pinProject } from "./project/project.ts";
+import { countRequest, publishRunningCode, runForExchange, runLoading, throwIfRevoked } from "./running-code.ts";
 import { runAttempt } from "./setup/attempt.ts";
 import { inspect } from "./setup/inspection.ts";
 import {
@@ -82,7 +82,7 @@ export default async function host(pi: ExtensionAPI): Promise<void> {
 
   function serve(address: string): void {
     catchUncaughtErrors();
-    if (!isInTerminal) publishActivity(address.replace(/sock$/, "status"));
+    if (!isInTerminal) publishRunningCode(address.replace(/sock$/, "status"));
     const socket = connect(address).setEncoding("utf8");
     socket.write(frame({ pi: VERSION, node: process.versions.bun ? null : process.versions.node }));
 

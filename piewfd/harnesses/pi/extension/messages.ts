@@ -3,7 +3,7 @@
 export const RESULT_TOOL = "workflow_result";
 export const VALUE_LIMIT = 10485760;
 export const FRAME_LIMIT = 67108864;
-export const ACTIVITY_BYTES = 8192;
+export const RUNNING_CODE_BYTES = 8192;
 
 export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
 export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Ping | Proceed | Retry | Verdict | Steer | ChildResponse;
@@ -34,15 +34,6 @@ export interface ActionsListed {
 /** A reply is streaming, or a tool is printing. It is sent at most a few times a second. */
 export interface Active {
   type: "active";
-}
-
-/** The code that a host is running. */
-export interface Activity {
-  exchange: number;
-  extension?: string;
-  part?: string;
-  isLoading?: boolean;
-  requestsRead?: number;
 }
 
 /** What setup hooks and transports are told about an agent, and the limits on what they may change. */
@@ -583,6 +574,15 @@ export interface RunInfo {
   name: string;
   description: string | null;
   args: unknown;
+}
+
+/** The code that a host is running. */
+export interface RunningCode {
+  exchange: number;
+  extension?: string;
+  part?: string;
+  isLoading?: boolean;
+  requestsRead?: number;
 }
 
 export interface SessionReference {

@@ -8,12 +8,12 @@ import type {
   WorkflowExtensionSettings,
   WorkflowExtensionSettingsValidatorContext,
 } from "pi-extensible-workflows";
-import { runExtensionCode } from "./activity.ts";
 import { type Exchange, Failure, messageOf } from "./exchange.ts";
 import { errorLocation, runInErrorScope } from "./extension-errors.ts";
 import { bundledRegistry } from "./project/bundled.ts";
 import { cachedProject, type LoadedProject } from "./project/project.ts";
 import { type Registry, validatePreparation, withRegistry } from "./project/registry.ts";
+import { runExtensionCode } from "./running-code.ts";
 import { nameOf } from "./session/models.ts";
 import { deepFreeze, modelSpec, splitThinkingLevel } from "./util.ts";
 import type { Done, Layer, Prepare, Project, ResolveSettings } from "./wire.ts";

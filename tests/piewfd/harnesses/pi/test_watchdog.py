@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from piewf_protocol.agents import Gate, Proceed, ToolStarted
-from piewf_protocol.host import Activity, LoadRegistry, RegistrySnapshot
+from piewf_protocol.host import LoadRegistry, RegistrySnapshot, RunningCode
 from piewfd.harnesses.pi import blockage
 from piewfd.harnesses.pi.blockage import Blockage
 from piewfd.harnesses.pi.exchange import HostBlocked, HostLost, Requester
@@ -125,11 +125,11 @@ async def test_a_host_that_is_blocked_for_nobody_loses_its_work_and_is_killed(ha
 @pytest.mark.parametrize(
     ("samples", "is_blocked"),
     [
-        ([(Activity(1), "running", 1)] * 3, True),
-        ([(Activity(number), "running", 1) for number in range(1, 60)], False),
-        ([(Activity(1), "running", 0.01)] * 240, False),
-        ([(Activity(1), "disk-sleep", 1)] * 29, False),
-        ([(Activity(1, is_loading=True), "running", 1)] * 30, True),
+        ([(RunningCode(1), "running", 1)] * 3, True),
+        ([(RunningCode(number), "running", 1) for number in range(1, 60)], False),
+        ([(RunningCode(1), "running", 0.01)] * 240, False),
+        ([(RunningCode(1), "disk-sleep", 1)] * 29, False),
+        ([(RunningCode(1, is_loading=True), "running", 1)] * 30, True),
     ],
     ids=["one's tool", "the work of many", "short of processors", "swapping", "loading for ever"],
 )

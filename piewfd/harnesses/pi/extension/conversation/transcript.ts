@@ -9,9 +9,9 @@ import { closeSync, fchmodSync, ftruncateSync, openSync, readFileSync } from "no
 import { dirname } from "node:path";
 import { type AssistantMessage, contentText, type ToolCall, type ToolResultMessage } from "@earendil-works/pi-ai";
 import { type AgentSession, type SessionEntry, SessionManager } from "@earendil-works/pi-coding-agent";
-import { throwIfRevoked } from "../activity.ts";
 import { type Exchange, Failure, messageOf } from "../exchange.ts";
 import { wrapTranscriptWrites } from "../pi-internals.ts";
+import { throwIfRevoked } from "../running-code.ts";
 import { type Continuation, RESULT_TOOL, type RunAgent } from "../wire.ts";
 import { ACCEPTED, CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 

@@ -15,8 +15,8 @@ import {
   type ExtensionFactory,
   type InlineExtension,
 } from "@earendil-works/pi-coding-agent";
-import { followCallbacks, runExtensionCode, runLoading, throwIfRevoked } from "../activity.ts";
 import { wrapCallbacks } from "../pi-internals.ts";
+import { followCallbacks, runExtensionCode, runLoading, throwIfRevoked } from "../running-code.ts";
 
 type Importer = (file: string) => Promise<{ default?: unknown }>;
 

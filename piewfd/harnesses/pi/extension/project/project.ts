@@ -17,11 +17,11 @@ import {
   VERSION,
 } from "@earendil-works/pi-coding-agent";
 import type { WorkflowRunContext } from "pi-extensible-workflows";
-import { runLoading } from "../activity.ts";
 import { type Exchange, messageOf } from "../exchange.ts";
 import { runInErrorScope } from "../extension-errors.ts";
 import { type ExtensionModules, restoreFilePaths } from "../modules/modules.ts";
 import { untestedVersionWarning, waitForMcpServers } from "../pi-internals.ts";
+import { runLoading } from "../running-code.ts";
 import { defaultModel, nameOf, sessionRuntimes } from "../session/models.ts";
 import { closeSession, loaderOptionsFor } from "../session/resources.ts";
 import { listTools } from "../session/tools.ts";

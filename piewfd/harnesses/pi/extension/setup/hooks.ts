@@ -24,12 +24,12 @@ import {
   type PreparedAgentSession,
   type SessionInput,
 } from "pi-extensible-workflows";
-import { runExtensionCode } from "../activity.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { errorLocation } from "../extension-errors.ts";
 import { observeToolRegistrations } from "../pi-internals.ts";
 import { cachedProject } from "../project/project.ts";
 import { withRegistry } from "../project/registry.ts";
+import { runExtensionCode } from "../running-code.ts";
 import { deepFreeze, isText, modelSpec, splitThinkingLevel, THINKING_LEVELS } from "../util.ts";
 import type { AgentCall, Guards, RunAgent } from "../wire.ts";
 import { exactPolicy, ResourceLimits, toolNames } from "./limits.ts";

@@ -2,16 +2,16 @@
  * Tells the daemon whose code is running, and learns from it which exchanges it has taken away. Both go through a file
  * that `status_file.py` describes, since a blocked event loop sends and receives no messages.
  *
- * The activity follows a piece of work through its callbacks, and is written before each of them runs. So it is right
+ * A scope follows a piece of work through its callbacks, and is written before each of them runs. So it is right
  * even if a tool blocks after an `await`, or in a timer.
  */
 
 import { AsyncLocalStorage, createHook } from "node:async_hooks";
 import { openSync, readSync, writeSync } from "node:fs";
 import { type Exchange, Failure } from "./exchange.ts";
-import { ACTIVITY_BYTES, type Activity } from "./wire.ts";
+import { RUNNING_CODE_BYTES, type RunningCode } from "./wire.ts";
 
-type Code = Pick<Activity, "extension" | "part">;
+type Code = Pick<RunningCode, "extension" | "part">;
 type Scope = Code & { exchange: Exchange; load?: { isOver: boolean } };
 
 const scopes = new AsyncLocalStorage<Scope>();
@@ -23,7 +23,7 @@ let requestsRead = 0;
 let published: Scope | undefined;
 
 /** Keep the status file up to date from now on. Without this call, no exchange is ever revoked. */
-export function publishActivity(path: string): void {
+export function publishRunningCode(path: string): void {
   statusFile = openSync(path, "r+");
 }
 
@@ -72,16 +72,16 @@ function runIn<T>(scope: Scope, work: () => T): T {
   }
 }
 
-/** Write the activity if it has changed. An exchange that was revoked meanwhile is halted before its code goes on. */
+/** Write the scope if it has changed. An exchange that was revoked meanwhile is halted before its code goes on. */
 function publish(scope: Scope | undefined): void {
   if (scope === published || statusFile === undefined) return;
   published = scope;
   const { exchange, extension, part, load } = scope ?? {};
   const number = (exchange && numbers.get(exchange)) ?? 0;
-  const activity: Activity = { exchange: number, extension, part, isLoading: load?.isOver === false, requestsRead };
-  const line = Buffer.from(`${JSON.stringify(activity)}\n`);
+  const running: RunningCode = { exchange: number, extension, part, isLoading: load?.isOver === false, requestsRead };
+  const line = Buffer.from(`${JSON.stringify(running)}\n`);
   try {
-    writeSync(statusFile, line, 0, Math.min(line.length, ACTIVITY_BYTES), 0);
+    writeSync(statusFile, line, 0, Math.min(line.length, RUNNING_CODE_BYTES), 0);
   } catch {
     // The disk is full. An error in an async hook would end the process.
   }
@@ -91,5 +91,5 @@ function publish(scope: Scope | undefined): void {
 function isRevoked(exchange: Exchange): boolean {
   const number = numbers.get(exchange);
   if (statusFile === undefined || number === undefined) return false;
-  return readSync(statusFile, flag, 0, 1, ACTIVITY_BYTES + number) === 1 && flag[0] === 1;
+  return readSync(statusFile, flag, 0, 1, RUNNING_CODE_BYTES + number) === 1 && flag[0] === 1;
 }
