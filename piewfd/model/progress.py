@@ -138,12 +138,12 @@ class AgentProgress(Struct):
         tool, file = self.tools_running.pop(event.call, "tool"), self.writing.pop(event.call, None)
         if file and not event.failed:
             self.written.add(file)
-        is_harmless = tool in READ_ONLY_TOOLS or (file is not None and event.failed)
+        may_change = tool not in READ_ONLY_TOOLS and not (file and event.failed)
         for attempt in self.attempts[-1:]:
             if self.attachment == "held":
                 attempt.repeats.clear()
             else:
-                attempt.repeats.record(tool, event.digest, attempt.turns, may_change=not is_harmless)
+                attempt.repeats.record(tool, event.digest, attempt.turns, failed=event.failed, may_change=may_change)
 
 
 class CommandProgress(Struct):

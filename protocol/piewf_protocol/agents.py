@@ -209,7 +209,7 @@ class ToolEnded(TaggedMessage, frozen=True, tag="toolEnded"):
     call: str
     failed: bool
     digest: str | None = None
-    """For a call that failed by itself, a hash of its tool and arguments."""
+    """For a call that ended by itself, a hash of its tool, arguments and output."""
 
 
 class ToolUse(TaggedMessage, frozen=True, tag="toolUse"):

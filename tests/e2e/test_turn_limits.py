@@ -92,6 +92,17 @@ def test_an_agent_that_repeats_a_failing_call_is_told_then_shown_as_looping_then
     assert "hunter2" not in json.dumps(world.events(run, "agent.tool_started", "agent.tool_ended", "run.failed"))
 
 
+def test_output_that_differs_only_by_chance_is_a_repeat_but_output_that_advances_is_not(world, serve):
+    serve(Anthropic())
+    test = bash('echo "$(date +%T.%N) $(mktemp -u): 1 failed in 0.${RANDOM}s"; false')
+    migrate = bash("echo >> steps; n=$(wc -l < steps); echo migrated $n of 7; [ $n = 7 ]")
+
+    stuck = launch(world, *['@tool write {"path": "fix", "content": "same"}', test] * 7)
+    advancing = launch(world, *[migrate] * 7)
+
+    assert (world.wait(stuck).error.code, world.result(advancing)) == ("AGENT_LOOPING", "migrated 7 of 7\n")
+
+
 def test_a_test_that_fails_again_after_each_edit_is_no_loop(world, serve):
     server = serve(Anthropic())
     edits = [f"@tool write {json.dumps({'path': 'fix', 'content': str(number)})}" for number in range(8)]

@@ -9,6 +9,12 @@ from tests.support.world import bash, refusal
 
 TEST, LOOK, MISS = bash("false"), '@tool read {"path": "README.md"}', '@tool read {"path": "missing"}'
 BAD_WRITE = '@tool write {"path": "README.md/file", "content": ""}'
+WRITE = '@tool write {"path": "fix", "content": "same"}'
+MIGRATE = bash("echo >> steps; echo migrated $(wc -l < steps) of 9; false")
+
+
+def between_tests(step):
+    return [each for number in range(7) for each in (TEST, step.replace("{n}", str(number)))]
 
 
 def outcome(engine, *directives, **options):
@@ -24,8 +30,16 @@ def outcome(engine, *directives, **options):
         pytest.param([TEST, LOOK] * 6, "AGENT_LOOPING", id="reading changes nothing"),
         pytest.param([TEST, BAD_WRITE] * 6, "AGENT_LOOPING", id="nor does a write that failed"),
         pytest.param([MISS, '@tool read {"path": "lost"}'] * 6, "AGENT_LOOPING", id="two calls in turn"),
-        pytest.param([TEST, bash("touch a")] * 7, "done", id="a command may change the outcome"),
-        pytest.param([TEST, bash("touch a; false")] * 7, "done", id="even one that fails"),
+        pytest.param([TEST, bash("exit 2")] * 6, "AGENT_LOOPING", id="two commands in turn"),
+        pytest.param([TEST, bash("exit 2").replace("@tool", "@also")] * 6, "AGENT_LOOPING", id="or in each turn"),
+        pytest.param([BAD_WRITE, bash("head -1 README.md")] * 7, "AGENT_LOOPING", id="a command finds the same"),
+        pytest.param([WRITE, TEST] * 6, "AGENT_LOOPING", id="it writes the same"),
+        pytest.param(between_tests(WRITE.replace("same", "{n}")), "done", id="a new edit may change the outcome"),
+        pytest.param(between_tests(bash("touch {n}")), "done", id="so may a new command"),
+        pytest.param(between_tests(bash("touch {n}; false")), "done", id="even one that fails"),
+        pytest.param(between_tests(MIGRATE), "done", id="or an old one with new output"),
+        pytest.param(between_tests(MISS.replace("missing", "{n}")), "AGENT_LOOPING", id="but no new read"),
+        pytest.param([MIGRATE] * 8, "done", id="the failing command advances"),
         pytest.param([bash("true")] * 7, "done", id="the call succeeds"),
         pytest.param([TEST, *[TEST.replace("@tool", "@also")] * 7], "done", id="it has had no turn to learn in"),
     ],

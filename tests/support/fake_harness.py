@@ -284,7 +284,7 @@ class _Session:
         except (_ToolError, OSError) as error:
             text, failed = str(error), True
         self._add_tool_result(call, text, failed=failed)
-        digest = hashlib.sha256(json.dumps([name, arguments]).encode()).hexdigest() if failed else None
+        digest = hashlib.sha256(json.dumps([name, arguments, text]).encode()).hexdigest()
         self._events.put_nowait(agents.ToolEnded(call["id"], failed, digest))
 
     def _add_tool_result(self, call, text, *, failed=False):

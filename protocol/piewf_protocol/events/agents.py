@@ -115,7 +115,7 @@ class ToolEnded(OperationEvent, frozen=True, kw_only=True, tag="agent.tool_ended
     call: str
     failed: bool = False
     digest: str | None = None
-    """For a call that failed by itself, a hash of its tool and arguments."""
+    """For a call that ended by itself, a hash of its tool, arguments and output."""
 
 
 class AgentWaiting(OperationEvent, frozen=True, kw_only=True, tag="agent.waiting"):

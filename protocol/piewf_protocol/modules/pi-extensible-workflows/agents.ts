@@ -175,8 +175,10 @@ export interface WorkflowAgentSessionEvent {
   readonly assistantMessageEvent?: { readonly type: string };
   readonly toolCallId?: string;
   readonly toolName?: string;
-  /** A call's arguments, as it starts. With them, an agent that repeats a failing call is noticed. */
+  /** A call's arguments, as it starts. */
   readonly args?: unknown;
+  /** A call's output, as it ends. With both, an agent that repeats a failing call is noticed. */
+  readonly result?: unknown;
   readonly isError?: boolean;
 }
 

@@ -64,7 +64,7 @@ async def test_a_file_that_codemode_changes_is_named_too(lab):
 
     outer, inner = outcome.all(ToolStarted)
     assert (outer.file, inner.name, inner.file) == (None, "write", str(lab.cwd / "a.txt"))
-    assert outcome.all(ToolEnded) == [ToolEnded(inner.call, False), ToolEnded(outer.call, False)]
+    assert [(end.call, end.failed) for end in outcome.all(ToolEnded)] == [(inner.call, False), (outer.call, False)]
 
 
 async def test_an_extensions_write_is_not_taken_for_pis(lab):

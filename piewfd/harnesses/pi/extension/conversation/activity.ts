@@ -1,8 +1,6 @@
-/** Tells the daemon that an agent is at work, and which calls it repeats, without any of their content. */
+/** Tells the daemon that an agent is at work, without any of what it writes. */
 
-import { createHash } from "node:crypto";
 import type { Exchange } from "../exchange.ts";
-import { isObject } from "../util.ts";
 
 const ACTIVITY_INTERVAL_MS = 250;
 
@@ -15,14 +13,4 @@ export function activityReporter(exchange: Exchange): (event: { type: string }) 
     reportedAt = performance.now();
     exchange.send({ type: "active" });
   };
-}
-
-/** Return a short hash that is equal for equal calls, whatever the order of their keys. */
-export function callDigest(tool: string, args: unknown): string {
-  const sortKeys = (_key: string, value: unknown) =>
-    isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
-  return createHash("sha256")
-    .update(JSON.stringify([tool, args], sortKeys))
-    .digest("hex")
-    .slice(0, 10);
 }

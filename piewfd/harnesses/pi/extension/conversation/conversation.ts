@@ -18,7 +18,8 @@ import { closeSession } from "../session/resources.ts";
 import { createUserShell, fileChangedBy } from "../session/tools.ts";
 import { guardCheckout } from "../session/worktree.ts";
 import { type Accounting, type Answered, type Failed, RESULT_TOOL, type RunAgent, type ToolUse } from "../wire.ts";
-import { activityReporter, callDigest } from "./activity.ts";
+import { activityReporter } from "./activity.ts";
+import { callDigest } from "./call-digest.ts";
 import { ChildTools } from "./children.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 import { ProviderErrors } from "./provider.ts";
@@ -30,6 +31,7 @@ import * as transcript from "./transcript.ts";
 const ANY_ARGUMENTS = { type: "object" };
 
 type CallStart = Extract<AgentEvent, { type: "tool_execution_start" }>;
+type CallEnd = Extract<AgentEvent, { type: "tool_execution_end" }>;
 
 /** Run an agent that has no setup hooks. An uncaught error from one of its extensions fails it. */
 export function converse(request: RunAgent, exchange: Exchange): Promise<Answered | Failed> {
@@ -46,8 +48,8 @@ export class Conversation {
   readonly #extras: SessionExtras;
   readonly #children: ChildTools;
   readonly #terminal: Terminal | undefined;
-  /** The digest of each running call, by its ID. */
-  readonly #runningCalls = new Map<string, string>();
+  /** The arguments of each running call, by its ID. */
+  readonly #runningCalls = new Map<string, unknown>();
   #session!: AgentSession;
   #gate!: RequestGate;
   #providerErrors!: ProviderErrors;
@@ -246,7 +248,7 @@ export class Conversation {
         const output = ran ? event.result.content : [];
         event.result.content = [...output, { type: "text", text: ran ? CUT_OFF : NOT_RUN }];
       }
-      this.#onCallEnd(event.toolCallId, event.isError);
+      this.#onCallEnd(event);
     }
   }
 
@@ -255,20 +257,22 @@ export class Conversation {
     if (event.type === "tool_execution_start" && event.parentToolCallId) {
       this.#onCallStart(event, { onlyIfChangesFile: true });
     } else if (event.type === "tool_execution_end" && event.parentToolCallId) {
-      this.#onCallEnd(event.toolCallId, event.isError);
+      this.#onCallEnd(event);
     }
   }
 
   #onCallStart({ toolCallId: call, toolName: name, args }: CallStart, { onlyIfChangesFile = false } = {}): void {
     const file = fileChangedBy(this.#session, name, args?.path);
     if (onlyIfChangesFile && !file) return;
-    this.#runningCalls.set(call, callDigest(name, args));
+    this.#runningCalls.set(call, args);
     this.#exchange.send({ type: "toolStarted", call, name, file });
   }
 
-  #onCallEnd(call: string, failed: boolean): void {
-    const digest = failed && !this.#exchange.failure ? this.#runningCalls.get(call) : undefined;
-    if (this.#runningCalls.delete(call)) this.#exchange.send({ type: "toolEnded", call, failed, digest });
+  #onCallEnd({ toolCallId: call, toolName: name, result, isError: failed }: CallEnd): void {
+    const args = this.#runningCalls.get(call);
+    if (!this.#runningCalls.delete(call)) return;
+    const digest = this.#exchange.failure ? undefined : callDigest(name, args, result);
+    this.#exchange.send({ type: "toolEnded", call, failed, digest });
   }
 
   async #onReply(reply: AssistantMessage): Promise<void> {

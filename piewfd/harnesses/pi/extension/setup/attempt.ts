@@ -15,7 +15,8 @@ import type {
   WorkflowAgentSessionEvent,
 } from "pi-extensible-workflows";
 import { registerLiveSession } from "../actions.ts";
-import { activityReporter, callDigest } from "../conversation/activity.ts";
+import { activityReporter } from "../conversation/activity.ts";
+import { callDigest } from "../conversation/call-digest.ts";
 import { ChildTools } from "../conversation/children.ts";
 import { Conversation, requireFinished } from "../conversation/conversation.ts";
 import { STARTED_OVER } from "../conversation/prompts.ts";
@@ -57,8 +58,8 @@ class Attempt {
   readonly #done = new AbortController();
   /** The IDs of the result calls whose rejection has been counted. */
   readonly #rejectedCalls = new Set<string | undefined>();
-  /** The digest of each running call whose arguments the transport has shown, by its ID. */
-  readonly #digests = new Map<string, string>();
+  /** The arguments of each running call, by its ID. */
+  readonly #runningCalls = new Map<string, unknown>();
   readonly #fail = (error: unknown) => this.#exchange.halt(this.#attribute(error));
   #setup!: SetupResult;
   #session!: WorkflowAgentSession;
@@ -222,7 +223,7 @@ class Attempt {
   }
 
   async #observe(event: WorkflowAgentSessionEvent): Promise<void> {
-    const { type, message, toolCallId = "", toolName, args, isError } = event;
+    const { type, message, toolCallId = "", toolName, args, result, isError } = event;
     const exchange = this.#exchange;
     const isReply = message?.role === "assistant";
     const isWork = toolName !== undefined && toolName !== RESULT_TOOL;
@@ -233,11 +234,13 @@ class Attempt {
       if (!partsOf(message).some(({ name }) => name === RESULT_TOOL)) await this.#gate("tools");
     } else if (type === "tool_execution_start" && isWork) {
       requireWithin(this.#setup.prepared, { tools: [toolName] });
-      if (args !== undefined) this.#digests.set(toolCallId, callDigest(toolName, args));
+      this.#runningCalls.set(toolCallId, args);
       exchange.send({ type: "toolStarted", call: String(toolCallId), name: toolName });
     } else if (type === "tool_execution_end" && isWork) {
-      const digest = isError && !exchange.failure ? this.#digests.get(toolCallId) : undefined;
-      this.#digests.delete(toolCallId);
+      const sent = this.#runningCalls.get(toolCallId);
+      this.#runningCalls.delete(toolCallId);
+      const isShown = sent !== undefined && result !== undefined;
+      const digest = isShown && !exchange.failure ? callDigest(toolName, sent, result) : undefined;
       exchange.send({ type: "toolEnded", call: String(toolCallId), failed: Boolean(isError), digest });
     } else if (type === "tool_execution_end" && isError) {
       this.#countRejection(toolCallId, `The transport refused the arguments of ${RESULT_TOOL}.`);
