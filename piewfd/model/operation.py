@@ -365,6 +365,7 @@ class Operation(Struct):
         self.state = state
         if type(self.progress) is AgentProgress:
             self.progress.tools_running.clear()
+            self.progress.waits_for_cache = False
             if state != "waiting_for_child":
                 self.progress.awaited.clear()
 

@@ -60,6 +60,8 @@ class AgentProgress(Struct):
     system_prompt: Payload | None = None
     attempts: list[Attempt] = []
     replied_at: int = 0
+    waits_for_cache: bool = False
+    """Whether it is queued until another agent has written their shared prefix to the provider's cache."""
     broken_replies: int = 0
     """How many replies in a row ended in an error after they had begun."""
     tools_running: dict[str, str] = {}
@@ -116,6 +118,8 @@ class AgentProgress(Struct):
                 self.attempts[-1].forgotten += event.forgotten or Accounting()
             case events.AgentRefused() if event.cause == "cut_off" or event.paid:
                 self.broken_replies += 1
+            case events.AgentDeferred():
+                self.waits_for_cache = event.for_cache
             case events.AgentFailedOver():
                 self.failover = event
             case events.AgentWaiting():

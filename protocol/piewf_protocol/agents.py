@@ -157,15 +157,8 @@ class PromptPrefix(Message, frozen=True):
     """An estimate."""
 
 
-class Requesting(TaggedMessage, frozen=True, tag="requesting"):
-    """The session is about to ask a model whose provider caches prompts, and waits for `Proceed`."""
-
-    prefixes: list[PromptPrefix]
-    """Shortest first."""
-
-
 class Responding(TaggedMessage, frozen=True, tag="responding"):
-    """The response that `Requesting` announced has begun, so others can read its prompt from the cache."""
+    """The response to a request whose `Gate` had prefixes has begun, so others can read its prompt from the cache."""
 
 
 class Replied(TaggedMessage, frozen=True, tag="replied"):
@@ -192,6 +185,8 @@ class Gate(TaggedMessage, frozen=True, tag="gate"):
     before: Literal["tools", "turn"]
     tools: list[str] = []
     """The names of those tools, if they are known."""
+    prefixes: list[PromptPrefix] = []
+    """Those of the request, shortest first, if its provider caches prompts."""
 
 
 class Held(TaggedMessage, frozen=True, tag="held"):
@@ -279,7 +274,7 @@ class Failed(TaggedMessage, frozen=True, tag="failed"):
 
 
 class Proceed(TaggedMessage, frozen=True, tag="proceed"):
-    """Opens a `Gate`, lets a request be sent, or leaves a `Refused` request to the harness's own retries."""
+    """Opens a `Gate`, or leaves a `Refused` request to the harness's own retries."""
 
 
 class Retry(TaggedMessage, frozen=True, tag="retry"):
@@ -311,6 +306,6 @@ class ChildResponse(TaggedMessage, frozen=True, tag="childResponse"):
 
 
 _Progress = SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren
-_Question = Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild
+_Question = Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild
 SessionEvent = _Progress | Responding | Active | _Question | Answered | Failed
 SessionReply = Proceed | Retry | Verdict | Steer | ChildResponse

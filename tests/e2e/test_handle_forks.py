@@ -84,6 +84,22 @@ def test_a_fork_in_another_worktree_is_told_so_and_cannot_edit_its_parents(world
     )
 
 
+def test_a_forks_command_that_names_the_checkout_is_refused_unless_it_insists(world):
+    script = """
+        const reader = agent.create({ name: "reader" });
+        await reader.send(args.read);
+        return withWorktree("own", async ({ path }) => [path, await reader.fork({ name: "fork" }).send(args.change)]);
+    """
+    slip, look = (tool("bash", command=f"cd {world.project} && {each}") for each in ("touch stray", "cat README.md"))
+    neighbour = tool("bash", command=f"echo {world.project}-notes")
+    own, _ = world.value(script, args={"read": turn("read"), "change": turn("change", slip, look, look, neighbour)})
+
+    refused, _, insisted, unrelated = requests_for(world, "change")[-1].texts("tool")[-4:]
+    assert f"you now work in {own}" in refused
+    assert (insisted, unrelated) == ("A project.\n", f"{world.project}-notes\n")
+    assert not (world.project / "stray").exists()
+
+
 def test_forks_in_other_worktrees_read_the_conversation_from_the_cache(world, serve):
     serve(Anthropic())
     script = """

@@ -209,14 +209,14 @@ class _Session:
 
     async def _take_turn(self):
         request, transcript = self._request, self._transcript
-        if not self._is_admitted:
-            await self._ask(agents.Gate("turn"))
+        prefixes = []
+        if await (rules := anyio.Path(request.cwd, "AGENTS.md")).exists():
+            prefixes.append(agents.PromptPrefix(request.model, tokens=len(await rules.read_text()) // 4))
+        if prefixes or not self._is_admitted:
+            await self._ask(agents.Gate("turn", prefixes=prefixes))
         self._is_admitted = False
         while self._steering:
             transcript.add_note(self._steering.pop(0))
-        if await (rules := anyio.Path(request.cwd, "AGENTS.md")).exists():
-            prefix = agents.PromptPrefix(request.model, tokens=len(await rules.read_text()) // 4)
-            await self._ask(agents.Requesting([prefix]))
         try:
             reply = await self._model.reply(self._model_request(), self._catalog.url(request.model))
         except ProviderError as error:

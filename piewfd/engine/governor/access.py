@@ -118,31 +118,21 @@ class GovernedAccess:
             await self._wait(None)
         self._switch_to_held_route()
 
-    async def before_turn(self) -> None:
-        """Wait for a permit. Raise `Deferred` to close the session if the wait is long or the model changes."""
-        self._refusal = None
-        if self._try_take_permit():
-            return
-        if not self._slot.try_reserve(self):
-            delay = self._governor.delay(self.key)
-            self._context.emit(events.AgentDeferred(path=self._agent.path))
-            if delay and (delay.until or 0) > now() + _LINGER_SECONDS * 1000:
-                raise Deferred
-            await self._wait(_LINGER_SECONDS)
-            self._context.emit(events.AgentContinued(path=self._agent.path))
-        if self._switch_to_held_route():
-            raise Deferred
-
-    async def wait_for_cache(self, prefixes: Sequence[PromptPrefix]) -> None:
+    async def before_turn(self, prefixes: Sequence[PromptPrefix]) -> None:
+        await self._wait_for_permit()
         deadline = anyio.current_time() + LONGEST_WAIT_SECONDS
         while True:
-            self._cache_claim = Claim(self._governor.prompt_cache, self.route.account, prefixes)
-            with anyio.CancelScope(deadline=deadline) as waiting:
-                if await self._cache_claim.wait_for_writer():
-                    return
-            if waiting.cancelled_caught:
+            claim = Claim(self._governor.prompt_cache, self.route.account, prefixes)
+            if claim.earlier is None or anyio.current_time() >= deadline:
+                self._cache_claim = claim
                 return
-            await self.before_turn()  # The writer may have been refused, which then holds for this request too.
+            self.between_requests()  # A request that is held must not count as one that the provider has accepted.
+            self._cache_claim = claim
+            self._context.emit(events.AgentDeferred(path=self._agent.path, for_cache=True))
+            with anyio.CancelScope(deadline=deadline):
+                await claim.earlier.ended.wait()
+            self._context.emit(events.AgentContinued(path=self._agent.path))
+            await self._wait_for_permit()
 
     def responding(self) -> None:
         if self._cache_claim:
@@ -239,6 +229,21 @@ class GovernedAccess:
         if self._cache_claim:
             self._cache_claim.release()
         self._cache_claim = None
+
+    async def _wait_for_permit(self) -> None:
+        """Wait for a permit. Raise `Deferred` to close the session if the wait is long or the model changes."""
+        self._refusal = None
+        if self._try_take_permit():
+            return
+        if not self._slot.try_reserve(self):
+            delay = self._governor.delay(self.key)
+            self._context.emit(events.AgentDeferred(path=self._agent.path))
+            if delay and (delay.until or 0) > now() + _LINGER_SECONDS * 1000:
+                raise Deferred
+            await self._wait(_LINGER_SECONDS)
+            self._context.emit(events.AgentContinued(path=self._agent.path))
+        if self._switch_to_held_route():
+            raise Deferred
 
     async def _wait(self, seconds: float | None) -> None:
         self._on_wait()

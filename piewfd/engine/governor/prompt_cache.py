@@ -11,8 +11,8 @@ import anyio
 
 from piewf_protocol.agents import PromptPrefix
 
-WORTH_TOKENS = 4096
-"""The fewest tokens that a wait must save. Some models cache no shorter prompt."""
+WORTH_TOKENS = 2048
+"""The fewest tokens that a wait must save. Pi's own prompt and tools come to less."""
 
 LONGEST_WAIT_SECONDS = 30
 """Some models reason for minutes before their first token."""
@@ -47,30 +47,25 @@ class Claim:
     def __init__(self, cache: PromptCache, account: Hashable, prefixes: Sequence[PromptPrefix]) -> None:
         self._cache = cache
         self._tokens = {(account, prefix.key): prefix.tokens for prefix in prefixes}
-        self._ended = anyio.Event()
-        self._was_written = False
-
-    async def wait_for_writer(self) -> bool:
-        """Wait for the earlier request that shares the most with this one. Return False if it got no response."""
-        writers = self._cache.writers
+        self.ended = anyio.Event()
+        self.earlier: Claim | None = None
+        """The claim to wait for: of those that came before this one, the one that shares the most with it."""
         for key in reversed(self._worth_writing()):
-            if (writer := writers.setdefault(key, self)) is not self:
-                await writer._ended.wait()
-                return writer._was_written
-        return True
+            if (writer := cache.writers.setdefault(key, self)) is not self:
+                self.earlier = writer
+                break
 
     def fulfil(self) -> None:
         """Record that the response has begun."""
         for key in self._tokens:
             self._cache.note_cached(key)
-        self._was_written = True
         self.release()
 
     def release(self) -> None:
         for key in self._tokens:
             if self._cache.writers.get(key) is self:
                 del self._cache.writers[key]
-        self._ended.set()
+        self.ended.set()
 
     def _worth_writing(self) -> list[_Key]:
         """Return the prefixes that add enough to what is cached, and to the one before, shortest first."""

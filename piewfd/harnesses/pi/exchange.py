@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from piewf_protocol import host as wire
-from piewf_protocol.agents import Gate, Proceed, Requesting
+from piewf_protocol.agents import Gate, Proceed
 from piewfd.harnesses.harness import PauseTimeout
 from piewfd.system.concurrency import Condition
 
@@ -81,7 +81,7 @@ class Exchange:
             return
         if self._is_agent:
             is_before_turn = isinstance(response, Gate) and response.before == "turn"
-            self.is_at_rest, self._rest_ends_at = is_before_turn or isinstance(response, Requesting), math.inf
+            self.is_at_rest, self._rest_ends_at = is_before_turn, math.inf
         self._responses.append(response)
         self._changed.notify_all()
         if isinstance(response, wire.FinalResponse):

@@ -48,11 +48,8 @@ class ModelAccess(Protocol):
     async def enter(self) -> None:
         """Wait until a session may be opened on `route` and make its first request."""
 
-    async def before_turn(self) -> None:
-        """Wait until the open session may make its next request."""
-
-    async def wait_for_cache(self, prefixes: Sequence[PromptPrefix]) -> None:
-        """Wait while another request writes a prefix of this one's prompt to the provider's cache."""
+    async def before_turn(self, prefixes: Sequence[PromptPrefix]) -> None:
+        """Wait until the open session may make its next request, and no other is writing its prefix to the cache."""
 
     def responding(self) -> None:
         """Record that the response has begun, so that others can read its prompt from the cache."""

@@ -4,7 +4,7 @@ The next step is always read from the operation's logged progress, so one code p
 """
 
 import dataclasses
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 import anyio
@@ -237,7 +237,7 @@ class _Attempt:
             unpack=context.unpack,
             crashes=self.crashes,
             terminal=terminal,
-            pause_timeout=self.time_limit.paused,
+            pause_timeout=self._held_up,
         )
         try:
             async with (
@@ -249,6 +249,11 @@ class _Attempt:
         finally:
             if self.turn_loop and (outcome := self.turn_loop.session.outcome):  # An aborted session costs money too.
                 self.turn_loop.log_spending(outcome.spent)
+
+    def _held_up(self, seconds_so_far: float) -> AbstractContextManager[None]:
+        """Stop the timeout while other work blocks the session's process, and let no agent wait for its response."""
+        self.access.between_requests()
+        return self.time_limit.paused(seconds_so_far)
 
     async def _start(self) -> SessionRequest:
         """Wait for the governor, and build the session's request. Its file is logged first, so that none is lost."""

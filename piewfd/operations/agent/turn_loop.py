@@ -92,11 +92,6 @@ class TurnLoop:
                 self.log_spending(event.spent)
             case agents.SystemPrompt():
                 context.emit(events.AgentPrompted(path=path, system_prompt=context.pack(event.text, repeats=True)))
-            case agents.Requesting():
-                if not self._is_held:
-                    with self.time_limit.paused():
-                        await self.access.wait_for_cache(event.prefixes)
-                session.send(agents.Proceed())
             case agents.Responding():
                 self.access.responding()
             case agents.Active():
@@ -185,7 +180,7 @@ class TurnLoop:
         if is_turn and not self._is_held:
             context.check_budget(launch=False)  # Do not wait for the governor if the budget will stop the agent.
             with self.time_limit.paused():
-                await self.access.before_turn()
+                await self.access.before_turn(gate.prefixes)
         else:
             self.access.between_requests()
         if not is_turn and not (gate.tools and READ_ONLY_TOOLS.issuperset(gate.tools)):

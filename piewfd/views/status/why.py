@@ -203,6 +203,8 @@ def _queue_cause(
     The run's own limit comes before those that it shares, since raising a shared one would not help.
     """
     is_agent, model = queued.request.kind == "agent", queued.model_name.lower()
+    if queued.agent.waits_for_cache:
+        return "prompt_cache", " until another agent has written the prompt that they share to the provider's cache"
     if queued.remote and queued.is_remote:
         return "queued", f" for a worker on {queued.remote.dispatch.queue}"
     if is_agent and at_work["agent"] >= (most := run.config.settings.concurrency):

@@ -139,6 +139,9 @@ class AgentRefused(OperationEvent, frozen=True, kw_only=True, tag="agent.refused
 class AgentDeferred(OperationEvent, frozen=True, kw_only=True, tag="agent.deferred"):
     """The agent is queued again, to wait for its provider or the daily cap. The same attempt continues afterwards."""
 
+    for_cache: bool = False
+    """Whether it waits for another agent to write their shared prefix to the provider's cache."""
+
 
 class AgentFailedOver(OperationEvent, frozen=True, kw_only=True, tag="agent.failover"):
     """The agent's session continues with a fallback model."""

@@ -1,12 +1,14 @@
 """Like agents write their shared prefix once. The cache is a mock of Anthropic's published rules."""
 
+import time
+
 import pytest
 
 from piewfd.engine.governor.prompt_cache import LONGEST_WAIT_SECONDS
 from tests.support.apis.anthropic import Anthropic
 from tests.support.apis.bedrock import Bedrock
 from tests.support.apis.openai import Completions, Responses
-from tests.support.providers import fan_out, in_turn
+from tests.support.providers import fan_out
 from tests.support.world import until
 
 RULES = "Keep every function short, and test it.\n" * 1000
@@ -37,8 +39,8 @@ def slow_to_begin(server):
     return server
 
 
-def all_ready(world, run, agents):
-    until(lambda: len(world.events(run, "agent.prompted")) >= agents)
+def held(world, run, agents):
+    until(lambda: sum(event.get("forCache", False) for event in world.events(run, "agent.deferred")) >= agents)
 
 
 def all_in_flight(server, agents):
@@ -52,10 +54,17 @@ def writers(world, run):
     return sum(event["spent"].get("cacheWrite", 0) > RULES_TOKENS for event in world.events(run, "agent.spent"))
 
 
+@pytest.mark.sandboxed
+def test_the_sandbox_puts_no_folder_in_the_shared_prefix(world, serve):
+    serve(Anthropic())
+    world.result(run := world.launch(IN_WORKTREES, sandbox="bubblewrap"))
+    assert writers(world, run) == 1
+
+
 def test_siblings_wait_until_the_first_response_begins_and_no_longer(world, serve):
     server = slow_to_begin(serve(Anthropic()))
     run = world.launch(fan_out(8, "@hold rest"))
-    all_ready(world, run, 8)
+    held(world, run, 7)
     server.release("first token")
     all_in_flight(server, 8)
     server.release("rest")
@@ -70,7 +79,7 @@ def test_agents_in_worktrees_share_the_prefix_and_each_knows_its_folder(world, s
         world.write(world.agent_folder / "extensions" / "appender.js", extension)
     server = slow_to_begin(serve(Anthropic()))
     run = world.launch(IN_WORKTREES)
-    all_ready(world, run, 3)
+    held(world, run, 2)
     server.release("first token")
     folders = {said.removeprefix("echo:"): path for path, said in world.result(run)}
     later = world.ended('await agent("Work in the launch folder.")')
@@ -102,15 +111,24 @@ def test_nobody_waits_for_a_prefix_if(world, serve, reason):
     assert world.result(run) == 4
 
 
-def test_when_the_writer_is_refused_the_others_wait_out_the_limit_and_one_of_them_writes(world, serve):
-    server = serve(Anthropic())
-    limit = server.api.error(429, "Slow down.")._replace(headers={"retry-after": "1"})
-    server.refuse = in_turn(limit)
+def test_when_the_writer_is_refused_the_others_back_off_and_one_of_them_writes(world, serve):
+    server, refused_at = serve(Anthropic()), []
+
+    def refuse_the_first(request, in_flight):
+        if request is not server.requests[0]:
+            return None
+        server.hold("refusal")
+        refused_at.append(time.monotonic())
+        return server.api.error(529, "Overloaded")
+
+    server.refuse = refuse_the_first
     run = world.launch(fan_out(4))
+    held(world, run, 3)
+    server.release("refusal")
 
     assert world.result(run) == 4
-    refused, *served = server.requests
-    assert all(each.arrived - refused.arrived >= 1 for each in served)
+    _, *served = server.requests
+    assert served[0].arrived - refused_at[0] >= 0.25
     assert (len(served), writers(world, run)) == (4, 1)
 
 
@@ -160,7 +178,7 @@ def test_forks_with_another_schema_write_the_conversation_again_but_only_once(wo
     server = serve(Anthropic(), apiKey=key)
     server.before_response = lambda request: "Build" in request.task and server.hold("first token")
     run = world.launch(FORKS, args={"lines": 2000, "options": OTHER_SCHEMA})
-    all_ready(world, run, 4)
+    held(world, run, 2)
     server.release("first token")
 
     world.result(run)
@@ -177,3 +195,17 @@ def test_bedrock_gets_cache_points_before_the_folder_and_where_forks_part(world,
     assert RULES in shared["text"]
     assert (after_shared, folder) == (point, {"text": f"<cwd>\n{world.project}\n</cwd>"})
     assert [point in message["content"] for message in sent["messages"]] == [False, False, True, False, True]
+
+
+def test_nobody_waits_for_a_writer_whose_host_is_blocked(world, serve):
+    world.install("blocking.ts")
+    server = serve(Anthropic())
+    server.before_response = lambda request: request.task == "Write." and server.hold("first token")
+    world.launch('await agent("Write.")')
+    until(lambda: server.requests)
+    world.launch("""await agent("@tool exec {}", { model: "strict/other:off" })""")
+    until(lambda: world.lines("blocked"))
+
+    run = world.ended('await agent("Follow.")')
+    world.write("free", "")
+    assert (world.status(run).state, world.events(run, "agent.deferred")) == ("completed", [])

@@ -9,7 +9,6 @@ export const GRACE_MS = 2000;
 /** The most characters of an error message that are sent to the daemon. */
 export const MESSAGE_LIMIT = 4000;
 
-type Question = wire.Gate | wire.Requesting | wire.Refused | wire.Proposed | wire.ToolUse;
 type Answer = wire.Proceed | wire.Retry | wire.Verdict;
 
 /** An error with one of the daemon's stable codes. */
@@ -92,7 +91,7 @@ export class Exchange {
   }
 
   /** Send a question, and return the daemon's answer, or undefined if the exchange halts first. */
-  ask(question: Question): Promise<Answer | undefined> {
+  ask(question: wire.Gate | wire.Refused | wire.Proposed | wire.ToolUse): Promise<Answer | undefined> {
     if (this.failure) return Promise.resolve(undefined);
     this.send(question);
     return new Promise((resolve) => this.#pendingAnswers.push(resolve));

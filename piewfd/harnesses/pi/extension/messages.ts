@@ -8,7 +8,7 @@ export const RUNNING_CODE_BYTES = 8192;
 export type OpeningRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction;
 export type HostRequest = Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Ping | Proceed | Retry | Verdict | Steer | ChildResponse;
 export type FinalResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed;
-export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+export type HostResponse = Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 export type ContextScope = "cwd" | "global" | "project";
 
 /** End the exchange now. An agent's session can be resumed afterwards. */
@@ -230,6 +230,7 @@ export interface Gate {
   type: "gate";
   before: "tools" | "turn";
   tools?: string[];
+  prefixes?: PromptPrefix[];
 }
 
 /** Return the provider `Account` that this model's requests use. */
@@ -404,7 +405,7 @@ export interface Problem {
   source?: string;
 }
 
-/** Opens a `Gate`, lets a request be sent, or leaves a `Refused` request to the harness's own retries. */
+/** Opens a `Gate`, or leaves a `Refused` request to the harness's own retries. */
 export interface Proceed {
   type: "proceed";
 }
@@ -482,12 +483,6 @@ export interface RequestEnvelope {
   request: Discover | LoadRegistry | Pin | ResolveSettings | GetAccount | Prepare | Invoke | RunAgent | Inspect | ListActions | RunAction | DeliverOutcome | AnswerDialog | Abort | Ping | Proceed | Retry | Verdict | Steer | ChildResponse;
 }
 
-/** The session is about to ask a model whose provider caches prompts, and waits for `Proceed`. */
-export interface Requesting {
-  type: "requesting";
-  prefixes: PromptPrefix[];
-}
-
 /** Run the validators of the settings, and return the target of each of these dynamic aliases. */
 export interface ResolveSettings {
   type: "resolveSettings";
@@ -498,14 +493,14 @@ export interface ResolveSettings {
   model: string | null;
 }
 
-/** The response that `Requesting` announced has begun, so others can read its prompt from the cache. */
+/** The response to a request whose `Gate` had prefixes has begun, so others can read its prompt from the cache. */
 export interface Responding {
   type: "responding";
 }
 
 export interface ResponseEnvelope {
   exchange: number;
-  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Requesting | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
+  response: Discovered | RegistrySnapshot | Done | Inspected | ActionsListed | Answered | Failed | FunctionCommands | DialogOpened | SetUp | Opened | Warned | Metered | SystemPrompt | Replied | Held | ToolStarted | ToolEnded | KnownChildren | Responding | Active | Refused | Gate | ToolUse | Proposed | StartChild | AwaitChild | SteerChild;
 }
 
 /** Tells a `Refused` session to send a `Gate` at once, because the governor decides when it tries again. */

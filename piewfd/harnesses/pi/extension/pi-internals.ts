@@ -82,7 +82,6 @@ export type GateHook = (
 export class RequestGate {
   readonly #session: AgentSession;
   readonly #pisStream: Agent["streamFunction"];
-  #send: Agent["streamFunction"];
   #permit: "none" | "granted" | "used" = "none";
   #savedReply: AssistantMessage | undefined;
 
@@ -91,7 +90,6 @@ export class RequestGate {
     const { agent } = session;
     this.#session = session;
     this.#pisStream = agent.streamFunction;
-    this.#send = agent.streamFunction;
     const halt = () => {
       const member = session.isCompacting ? "emitting session_before_compact" : "calling Agent.prepareRequest";
       const failure = incompatible(`began a model request without ${member}, so no budget could stop it`);
@@ -109,7 +107,7 @@ export class RequestGate {
       if (this.#permit !== "granted") throw halt();
       const saved = this.#savedReply;
       [this.#permit, this.#savedReply] = ["used", undefined];
-      return saved ? streamOf(saved) : this.#send(model, context, options);
+      return saved ? streamOf(saved) : stream(model, context, options);
     });
     const guardedStream = agent.streamFunction;
     session.subscribe(({ type }) => {
@@ -120,11 +118,6 @@ export class RequestGate {
       if (this.#permit === "none" && !["error", "aborted"].includes(event.message.stopReason)) halt();
       this.#permit = "none";
     });
-  }
-
-  /** Wrap the function that sends each request that has passed the gate. Compactions and replays do not use it. */
-  wrapRequests(wrap: Wrapper<Agent["streamFunction"]>): void {
-    this.#send = wrap(this.#send);
   }
 
   /** Let the current compaction make its requests. */
@@ -153,6 +146,11 @@ export function wrapFinishTurn(agent: Agent, wrap: Wrapper<Agent["finishTurn"]>)
 /** Wrap the hook that turns the transcript into what the model is shown, for one request. */
 export function wrapTransformContext(agent: Agent, wrap: Wrapper<Agent["transformContext"]>): void {
   patch(agent, "Agent", "transformContext", wrap);
+}
+
+/** Wrap the hook that can replace the body of each request. */
+export function wrapOnPayload(agent: Agent, wrap: Wrapper<Agent["onPayload"]>): void {
+  patch(agent, "Agent", "onPayload", wrap);
 }
 
 /** Wrap the hook that sees the status and headers of each response from a provider. */

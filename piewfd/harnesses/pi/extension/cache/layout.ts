@@ -47,11 +47,15 @@ function movedTo(section: string): string {
   );
 }
 
+/** Return the section of the system prompt that names the folder in which a conversation began. */
+export function firstFolder([head]: AgentMessage[]): string | undefined {
+  return (head?.role === "system" && head.sections?.cwd) || undefined;
+}
+
 /** End the leading system prompt with the folder that it had in `original`, before extensions rewrote it. */
-export function withFirstFolderLast([head, ...rest]: AgentMessage[], [original]: AgentMessage[]): AgentMessage[] {
-  if (!head) return [];
-  const folder = original?.role === "system" ? original.sections?.cwd : undefined;
-  return [head.role === "system" && folder ? endedWith(head, folder) : head, ...rest];
+export function withFirstFolderLast(messages: AgentMessage[], original: AgentMessage[]): AgentMessage[] {
+  const [head, folder] = [messages[0], firstFolder(original)];
+  return head?.role === "system" && folder ? messages.with(0, endedWith(head, folder)) : messages;
 }
 
 function endedWith(head: SystemMessage, folder: string): SystemMessage {

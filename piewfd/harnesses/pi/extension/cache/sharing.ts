@@ -1,56 +1,63 @@
 /** Has a session share the provider's prompt cache with other agents, and take turns with them to write it. */
 
-import type { Api, Model } from "@earendil-works/pi-ai";
+import type { AgentMessage } from "@earendil-works/pi-agent-core";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "../exchange.ts";
-import { type RequestGate, wrapTransformContext } from "../pi-internals.ts";
+import { wrapOnPayload, wrapOnProviderStreamEvent, wrapTransformContext } from "../pi-internals.ts";
 import { isObject } from "../util.ts";
+import type { PromptPrefix } from "../wire.ts";
 import { withFirstFolderLast, withMovesAsNotes } from "./layout.ts";
 import { markSharedPrefixes, shareCacheKey } from "./payload.ts";
 import { cacheKeyOf, prefixesOf } from "./prefixes.ts";
 
-export function sharePromptCache(session: AgentSession, gate: RequestGate, exchange: Exchange): void {
-  const { agent } = session;
-  let isAwaited = false;
-  function onResponseBegun(): void {
-    if (isAwaited) exchange.send({ type: "responding" });
-    isAwaited = false;
+/** Rewrites a session's requests for the cache, and tells the daemon when each response begins. */
+export class CacheSharing {
+  readonly #session: AgentSession;
+  readonly #exchange: Exchange;
+  #cacheKey = "";
+  #isResponseAwaited = false;
+
+  constructor(session: AgentSession, exchange: Exchange) {
+    const { agent } = session;
+    this.#session = session;
+    this.#exchange = exchange;
+    wrapTransformContext(agent, (transform) => async (messages, signal) => {
+      const noted = withMovesAsNotes(messages);
+      const shown = (await transform?.(noted, signal)) ?? noted;
+      this.#cacheKey = cacheKeyOf(shown);
+      return this.#hasCache ? withFirstFolderLast(shown, messages) : shown;
+    });
+    wrapOnPayload(agent, (onPayload) => async (original, model) => {
+      const payload = (await onPayload?.(original, model)) ?? original;
+      shareCacheKey(payload, session.sessionId, this.#cacheKey);
+      markSharedPrefixes(payload);
+      return payload;
+    });
+    // Anthropic says when it has read the prompt. Others answer before that, so their first content counts.
+    wrapOnProviderStreamEvent(agent, (onEvent) => (event, model) => {
+      if (isObject(event) && event.type === "message_start") this.#onResponseBegun();
+      return onEvent?.(event, model);
+    });
+    agent.subscribe(({ type }) => {
+      if (type === "message_update") this.#onResponseBegun();
+    });
   }
 
-  wrapTransformContext(agent, (transform) => async (messages, signal) => {
-    const noted = withMovesAsNotes(messages);
-    const shown = (await transform?.(noted, signal)) ?? noted;
-    return session.model && hasPromptCache(session.model) ? withFirstFolderLast(shown, messages) : shown;
-  });
+  /** Return the next request's prefixes, for its gate. A model with no cache has none. */
+  announce(messages: AgentMessage[]): PromptPrefix[] {
+    const { model, thinkingLevel, systemPrompt } = this.#session;
+    this.#isResponseAwaited = this.#hasCache;
+    return this.#hasCache ? prefixesOf(messages, systemPrompt, [model?.provider, model?.id, thinkingLevel]) : [];
+  }
 
-  gate.wrapRequests((send) => async (model, context, options) => {
-    isAwaited = hasPromptCache(model) && options?.cacheRetention !== "none";
-    if (isAwaited) {
-      const prefixes = prefixesOf(context.messages, `${model.provider}/${model.id}:${options?.reasoning}`);
-      if (!(await exchange.ask({ type: "requesting", prefixes }))) throw exchange.failure;
-    }
-    return send(model, context, {
-      ...options,
-      async onPayload(original, target) {
-        const payload = (await options?.onPayload?.(original, target)) ?? original;
-        shareCacheKey(payload, options?.sessionId, cacheKeyOf(context.messages));
-        markSharedPrefixes(payload);
-        return payload;
-      },
-      onProviderStreamEvent(event, target) {
-        // Anthropic says when it has read the prompt. Others answer before that, so their first content counts.
-        if (isObject(event) && event.type === "message_start") onResponseBegun();
-        return options?.onProviderStreamEvent?.(event, target);
-      },
-    });
-  });
+  /** Whether Pi's catalog knows a lifetime or a price for the model's cache. */
+  get #hasCache(): boolean {
+    const { promptCache, cost } = this.#session.model ?? {};
+    return Boolean(promptCache || cost?.cacheRead || cost?.cacheWrite);
+  }
 
-  agent.subscribe(({ type }) => {
-    if (type === "message_update") onResponseBegun();
-  });
-}
-
-/** Whether Pi's catalog knows a lifetime or a price for the model's cache. */
-function hasPromptCache({ promptCache, cost }: Model<Api>): boolean {
-  return promptCache !== undefined || cost.cacheRead > 0 || cost.cacheWrite > 0;
+  #onResponseBegun(): void {
+    if (this.#isResponseAwaited) this.#exchange.send({ type: "responding" });
+    this.#isResponseAwaited = false;
+  }
 }

@@ -10,14 +10,22 @@ import type { AgentContext, AgentEvent } from "@earendil-works/pi-agent-core";
 import { type AssistantMessage, contentText } from "@earendil-works/pi-ai";
 import type { AgentSession, AgentSessionEvent, ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import type { WorkflowAgentMessage } from "pi-extensible-workflows";
-import { sharePromptCache } from "../cache/sharing.ts";
+import { CacheSharing } from "../cache/sharing.ts";
 import { type Exchange, Failure } from "../exchange.ts";
 import { haltOnUncaught } from "../extension-errors.ts";
 import { type GateHook, RequestGate, wrapFinishTurn } from "../pi-internals.ts";
 import { closeSession } from "../session/resources.ts";
 import { createUserShell, fileChangedBy } from "../session/tools.ts";
-import { guardCheckout } from "../session/worktree.ts";
-import { type Accounting, type Answered, type Failed, RESULT_TOOL, type RunAgent, type ToolUse } from "../wire.ts";
+import { guardCheckout, guardEarlierFolders } from "../session/worktree.ts";
+import {
+  type Accounting,
+  type Answered,
+  type Failed,
+  type PromptPrefix,
+  RESULT_TOOL,
+  type RunAgent,
+  type ToolUse,
+} from "../wire.ts";
 import { activityReporter } from "./activity.ts";
 import { callDigest } from "./call-digest.ts";
 import { ChildTools } from "./children.ts";
@@ -52,6 +60,7 @@ export class Conversation {
   readonly #runningCalls = new Map<string, unknown>();
   #session!: AgentSession;
   #gate!: RequestGate;
+  #cache!: CacheSharing;
   #providerErrors!: ProviderErrors;
   #hasPassedGate: boolean;
   /** Whether the next reply is a saved one, for which no request is sent. */
@@ -158,9 +167,14 @@ export class Conversation {
     await this.#terminal.hold(this.#session, () => this.#validator.isOver);
   }
 
-  /** Ask the daemon whether the next request may be made. A compaction and the request after it share one answer. */
-  async #passGate(): Promise<boolean> {
-    if (!this.#hasPassedGate && !this.#validator.isOver) await this.#exchange.ask({ type: "gate", before: "turn" });
+  /**
+   * Ask the daemon whether the next request may be made. A compaction and the request after it share one answer, and the
+   * first request needs none, unless it has prefixes that another agent may be writing to the cache.
+   */
+  async #passGate(prefixes: PromptPrefix[] = []): Promise<boolean> {
+    if ((!this.#hasPassedGate || prefixes.length > 0) && !this.#validator.isOver) {
+      await this.#exchange.ask({ type: "gate", before: "turn", prefixes });
+    }
     this.#hasPassedGate = true;
     this.#providerErrors.beforeRequest();
     return !this.#validator.isOver;
@@ -172,6 +186,7 @@ export class Conversation {
     const { sandbox } = request;
     this.#terminal?.extend(pi);
     guardCheckout(pi, request);
+    guardEarlierFolders(pi, request);
     if (request.hasToolHooks) installToolHooks(pi, this.#exchange);
     if (sandbox) pi.on("user_bash", () => ({ operations: createUserShell(request, sandbox, this.#session) }));
     // Do not compact before a replay, which would discard the summary.
@@ -195,7 +210,7 @@ export class Conversation {
     const hasUser = this.#terminal !== undefined;
     if (hasUser) this.#validator.isSteered = () => session.getSteeringMessages().length > 0;
     this.#gate = new RequestGate(session, this.#exchange, (...turn) => this.#prepareRequest(...turn), hasUser);
-    sharePromptCache(session, this.#gate, this.#exchange);
+    this.#cache = new CacheSharing(session, this.#exchange);
     wrapFinishTurn(agent, (finishTurn) => async (turn, signal) => {
       const decision = await finishTurn?.(turn, signal);
       if (transcript.isFinished(turn.message)) this.#validator.onTurnEnd(turn.message, turn.toolResults);
@@ -209,7 +224,7 @@ export class Conversation {
   async #prepareRequest(...[context, prepareInPi]: Parameters<GateHook>): ReturnType<GateHook> {
     // Ask before the transcript is rewound, so that even after a kill at this gate the calls are known not to have run.
     if (this.#replaying) await this.#exchange.ask({ type: "gate", before: "tools" });
-    if (!(await this.#passGate())) {
+    if (!(await this.#passGate(this.#replaying ? [] : this.#cache.announce(context.messages)))) {
       void this.#session.abort(); // This also repeats an abort that Pi dropped because its loop had not begun.
       throw new Error("The run halted the agent here.");
     }

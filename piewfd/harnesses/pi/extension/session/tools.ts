@@ -104,9 +104,10 @@ const WRITE = `
   case $file in "$2"/*) ;; *) echo "It is outside the workspace, $2." >&2; exit 1 ;; esac
   mkdir -p -- "\${file%/*}" && cat > "$file"`;
 
-function describeSandbox({ workspace, network }: ToolSandbox): string {
+/** Name no folder, since tools come first in the prefix that agents in different worktrees share. */
+function describeSandbox({ network }: ToolSandbox): string {
   return (
-    `Commands run in a sandbox${network ? "" : " with no network"}, and can write only in ${workspace}. ` +
+    `Commands run in a sandbox${network ? "" : " with no network"}, and can write only in the working directory's project. ` +
     "Each has an empty /tmp of its own, and what it leaves in the background ends with it."
   );
 }

@@ -37,6 +37,35 @@ export function guardCheckout(pi: ExtensionAPI, request: RunAgent): void {
   });
 }
 
+/**
+ * Refuse, once, a command that names a folder which the conversation has left. Its system prompt and its history
+ * still name that folder, so a `cd` there is most likely a slip.
+ */
+export function guardEarlierFolders(pi: ExtensionAPI, request: RunAgent): void {
+  const worktree = worktreeOf(request);
+  if (!worktree) return;
+  const refused = new Set<string>();
+  pi.on("tool_call", ({ toolName, input }, { sessionManager }) => {
+    const { command } = input as { command?: unknown };
+    if (toolName !== "bash" || typeof command !== "string" || refused.has(command)) return undefined;
+    const hasMoved = !isWithin(worktree.root, sessionManager.getHeader()?.cwd ?? worktree.root);
+    const elsewhere = without(worktree.root, command); // The store may be inside the checkout.
+    const names = (folder: string) => without(folder, elsewhere) !== elsewhere;
+    const left = [...(worktree.earlier ?? []), ...(hasMoved ? [worktree.checkout] : [])].find(names);
+    if (!left) return undefined;
+    refused.add(command);
+    const reason =
+      `The command was not run: it names ${left}, but you now work in ${worktree.root}. Use that instead. ` +
+      "If you only mean to read the earlier folder, send the same command again.";
+    return { block: true, reason };
+  });
+}
+
+/** Remove each mention of a folder from a command, but not of another whose name begins in the same way. */
+function without(folder: string, command: string): string {
+  return command.replaceAll(folder, (found, at) => (/^[\w.-]/.test(command.slice(at + found.length)) ? found : ""));
+}
+
 /** Return the agent's worktree, unless a setup hook has moved the agent out of it. */
 function worktreeOf({ worktree, cwd }: RunAgent): InWorktree | undefined {
   return worktree && isWithin(worktree.root, cwd) ? worktree : undefined;
