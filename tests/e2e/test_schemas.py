@@ -93,6 +93,9 @@ def test_a_list_or_an_object_sent_as_json_text_is_parsed_at_any_depth_at_no_cost
     nested = record(rows={"type": "array", "items": {"$ref": "#/$defs/row"}}) | {"$defs": {"row": record(n=NUMBER)}}
     cases = {  # The schema, the arguments that are sent, and the result.
         "whole": (TEXTS, {"result": '["a", "b"]'}, ["a", "b"]),
+        "fenced": (TEXTS, {"result": '```json\n["a", "b"]\n```'}, ["a", "b"]),
+        "twice": (TEXTS, {"result": quote('["a", "b"]')}, ["a", "b"]),
+        "lone path": (TEXTS, {"result": "app/[id].tsx"}, ["app/[id].tsx"]),
         "property": (record(a=TEXTS), {"a": " []"}, {"a": []}),
         "within": (nested, {"rows": quote([quote({"n": "1"}), {"n": 2}])}, {"rows": [{"n": 1}, {"n": 2}]}),
         "union": (record(a={"anyOf": [record(b=TEXTS), {"type": "null"}]}), {"a": {"b": '["x"]'}}, {"a": {"b": ["x"]}}),
@@ -108,6 +111,16 @@ def test_a_list_or_an_object_sent_as_json_text_is_parsed_at_any_depth_at_no_cost
 
     assert values == {name: value for name, (_, _, value) in cases.items()}
     assert len(server.requests) == len(cases)
+
+
+def test_text_that_may_hold_a_list_is_never_one_item_and_the_model_is_asked_for_the_list(world, serve):
+    server = serve(Anthropic())
+    texts = ['["a", "b"', '["a\nb"]', '```json\n["a"', 'Files: ["a"]', '"a", "b"', "- a\n- b", '{"files": []}']
+    calls = {str(n): [task_of(str(n), {"result": text}, {"result": ["a"]}), TEXTS] for n, text in enumerate(texts)}
+
+    assert world.value(ALL, args=calls) == {name: ["a"] for name in calls}
+    objections = [text for request in server.requests for text in request.texts("tool")]
+    assert ["Send the list or the object itself" in text for text in objections] == [True] * len(texts)
 
 
 def test_text_that_cannot_be_parsed_without_loss_goes_back_to_the_model(world, serve):

@@ -5,14 +5,22 @@ import { isObject } from "../util.ts";
 /** The keys and indexes that lead to a part of a value. */
 type Place = (string | number)[];
 
-/** Parse a list or an object that was sent as JSON text. Return undefined if it is not one, or would lose digits. */
+const FENCED = /^```(?:json)?(.*)```$/is;
+/** Text that may hold several items: it begins as a list in JSON may, or has a fence, quoted items or a second line. */
+const LIKE_A_LIST = /^[`']*(["[]|\{.*\[)|```|\[\s*["']|\n/;
+
+/**
+ * Parse a list or an object that was sent as JSON text, even in a Markdown fence or encoded again. Return undefined if
+ * it is not one, or would lose digits.
+ */
 export function parseContainer(text: unknown): object | undefined {
-  if (typeof text !== "string" || !/^\s*[[{]/.test(text)) return undefined;
+  if (typeof text !== "string") return undefined;
   try {
-    return JSON.parse(text, (_key, value) => {
+    const parsed = JSON.parse(text.trim().replace(FENCED, "$1"), (_key, value) => {
       if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) throw new RangeError("Inexact.");
       return value;
     });
+    return Array.isArray(parsed) || isObject(parsed) ? parsed : parseContainer(parsed);
   } catch {
     return undefined;
   }
@@ -51,5 +59,5 @@ export function isLosslessCoercion(coerced: unknown, sent: unknown): boolean {
 
 /** Whether a value can stand for a list of one item, as null, blank text and a list sent as text cannot. */
 function isLoneItem(sent: unknown): boolean {
-  return typeof sent === "string" ? /^\s*[^\s[]/.test(sent) : sent !== null;
+  return typeof sent === "string" ? sent.trim() !== "" && !LIKE_A_LIST.test(sent.trim()) : sent !== null;
 }

@@ -12,6 +12,9 @@ export const ALREADY_ACCEPTED = "A result has already been accepted.";
 
 export const NOT_TEXT = 'The arguments must be {"result": "…"}: the whole result as one string, and no other property.';
 
+export const MISQUOTED =
+  "You sent a string where the schema wants a list or an object. Send the list or the object itself, not text.";
+
 export const PREMATURE =
   "The result was not accepted, because you sent it before seeing what your other tool calls returned. " +
   `Read those, then call ${RESULT_TOOL} by itself.`;

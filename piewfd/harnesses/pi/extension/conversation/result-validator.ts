@@ -167,6 +167,7 @@ export class ResultValidator {
       return verdict.error;
     }
     let error: string | undefined = verdict.error;
+    if (verdict.misquoted?.length) error += `. ${prompts.MISQUOTED}`;
     for (const coerced of [parseAt(value, verdict.misquoted ?? []), this.#coerceValue(value)]) {
       if (!isDeepStrictEqual(coerced, value)) error = await this.#propose(coerced);
       if (error === undefined || this.isPostponement(error)) break;
