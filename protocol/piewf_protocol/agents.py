@@ -139,7 +139,7 @@ class Metered(TaggedMessage, frozen=True, tag="metered"):
 
 
 class Active(TaggedMessage, frozen=True, tag="active"):
-    """A reply is streaming, or a tool is printing. It is sent at most a few times a second."""
+    """A reply is streaming, a tool is printing, or Pi waits to retry. It is sent at most a few times a second."""
 
 
 class SystemPrompt(TaggedMessage, frozen=True, tag="systemPrompt"):

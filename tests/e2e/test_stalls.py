@@ -2,7 +2,9 @@
 
 import time
 
+from tests.support.apis.anthropic import Anthropic
 from tests.support.apis.openai import Completions
+from tests.support.apis.server import server_sent
 from tests.support.graphs import dot, node
 from tests.support.world import bash
 
@@ -21,6 +23,16 @@ class Slow(Completions):
         yield from pieces
 
 
+class Pinging(Anthropic):
+    """Begins each reply, and then only keeps the connection open."""
+
+    def stream(self, turn, usage):
+        yield next(super().stream(turn, usage))
+        while True:
+            yield server_sent({"type": "ping"})
+            time.sleep(0.1)
+
+
 def graph(*directives):
     work = node("work", prompt="\n".join(["Work.", *directives]))
     return dot(f'{work} start -> work -> exit; stall_timeout="{STALL_SECONDS}s"')
@@ -37,6 +49,15 @@ def test_a_reply_that_streams_and_a_tool_that_prints_are_no_stall_but_silence_is
     assert (streamed.error, printed.error) == (None, None)
     assert f"no activity for {STALL_SECONDS} s" in silent.error.message
     assert len(world.events(runs[0], "agent.active")) < 50  # of 300 pieces
+
+
+def test_pis_wait_before_it_retries_is_no_stall_but_a_reply_of_only_pings_is(world, serve):
+    server = serve(Pinging())
+    server.refuse = lambda *_: server.api.error(500, "Internal error") if len(server.requests) <= 2 else None
+
+    error = world.wait(world.launch(graph())).error  # Pi waits for 2 s, and then for 4 s.
+
+    assert f"no activity for {STALL_SECONDS} s" in error.message and len(server.requests) == 3
 
 
 def test_with_no_such_limit_a_short_stream_logs_nothing_more(world, serve):

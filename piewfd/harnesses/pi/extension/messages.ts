@@ -31,7 +31,7 @@ export interface ActionsListed {
   offered: OfferedActions;
 }
 
-/** A reply is streaming, or a tool is printing. It is sent at most a few times a second. */
+/** A reply is streaming, a tool is printing, or Pi waits to retry. It is sent at most a few times a second. */
 export interface Active {
   type: "active";
 }
