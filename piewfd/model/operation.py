@@ -255,9 +255,9 @@ class Operation(Struct):
 
     @property
     def steering_refusal(self) -> str | None:
-        """Why it would never read a message that is sent now, as in "is completed"."""
+        """Why it would never read a message that is sent now, as in "has completed"."""
         if self.outcome or self.state == "cancelled":
-            return f"is {self.state}"
+            return "was cancelled" if self.state == "cancelled" else f"has {self.state}"
         return "has given its result" if self.agent.has_answered else None
 
     # Its outcome and cost

@@ -25,7 +25,8 @@ def test_steering_reaches_a_running_agent_before_its_next_turn_and_a_queued_one_
     world.result(run)
 
     assert [request.texts("user")[1:] for request in world.model.requests] == [[], ["Use tabs."], ["Use spaces."]]
-    assert refusal(world.call, Steer(run_id=run, agent="1", text="late")).code == "AGENT_FAILED"
+    late = refusal(world.call, Steer(run_id=run, agent="1", text="late"))
+    assert late.code == "AGENT_FAILED" and "The message was not sent, because the agent has completed." in str(late)
     assert refusal(world.call, Steer(run_id=run, agent="9", text="who")).code == "UNKNOWN_AGENT_TYPE"
 
 

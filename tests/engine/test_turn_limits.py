@@ -72,8 +72,19 @@ def test_a_loop_fails_a_graphs_stage_so_that_an_edge_can_handle_it(engine):
     assert ("work", "failed") in stages(engine, run) and engine.status(run).state == "completed"
 
 
-@pytest.mark.parametrize("limit", [0, -1, 1.5, "3", True])
-def test_a_bad_limit_is_refused_at_the_launch(engine, limit):
-    error = refusal(engine.launch, f"return agent('Work.', {{ maxTurns: {json.dumps(limit)} }})")
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"maxTurns": 0}, "`maxTurns` must be a whole number from 1."),
+        ({"maxTurns": 1.5}, "`maxTurns` must be a whole number."),
+        ({"maxTurns": "3"}, "`maxTurns` must be a whole number, not a string."),
+        ({"maxTurns": True}, "`maxTurns` must be a whole number, not a boolean."),
+        ({"retries": -1}, "`retries` must be a whole number from 0."),
+        ({"tools": "read"}, "`tools` must be an array, not a string."),
+        ({"excludeTools": [" "]}, "`excludeTools[0]` must be text that is not blank."),
+    ],
+)
+def test_a_bad_option_is_refused_at_the_launch_in_the_scripts_terms(engine, options, words):
+    error = refusal(engine.launch, f"return agent('Work.', {json.dumps(options)})")
 
-    assert error.code == "INVALID_METADATA" and "maxTurns" in str(error)
+    assert error.code == "INVALID_METADATA" and words in str(error)

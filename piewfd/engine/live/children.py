@@ -147,7 +147,7 @@ class _ParentSession:
         if occurrence and occurrence <= child.agent.steering.count(message):
             return
         if refusal := child.steering_refusal:
-            raise WorkflowError(Code.AGENT_FAILED, f"The child {refusal}, so it can no longer be steered.")
+            raise WorkflowError(Code.AGENT_FAILED, f"The message was not sent, because the child {refusal}.")
         self._journal.append(events.AgentSteered(path=child.path, text=message))
 
     async def _await(self, request: agents.AwaitChild, child: Operation) -> None:

@@ -125,7 +125,7 @@ async def steer(request: methods.Steer, peer: Peer, supervisor: Supervisor) -> A
         agent = agent_named(run.state, request.agent)
         runs_remotely = await is_remote(agent, run.state, run.journal)  # Nothing may be awaited after the next check.
         if refusal := agent.steering_refusal:
-            raise WorkflowError(Code.AGENT_FAILED, f"The agent {refusal}, so it can no longer be steered.")
+            raise WorkflowError(Code.AGENT_FAILED, f"The message was not sent, because the agent {refusal}.")
         if runs_remotely:
             raise not_remote("Steering", "Use `piewfctl restart` or `piewfctl stop`", is_launch=False)
         await supervisor.append_events(run, events.AgentSteered(path=agent.path, text=request.text))

@@ -16,6 +16,10 @@ from piewfd.model.state import RunState
 from piewfd.system.clock import local_time
 from piewfd.views.advice import step
 
+_REMEDIES = {
+    "login": "Log in with /login in Pi, or export a new key; then",
+    "quota": "Add credit, or wait for the quota to reset. To try now",
+}
 _NEEDS_ACTION = {"checkpoint", "ask", "proposal", "login", "quota", "daily_cost_usd", "storage"}
 _NEEDS_RESUME = {"pause", "budget", "environment"}
 
@@ -77,7 +81,7 @@ def _delay_blocker(run: RunState, delay: Delay) -> Blocker:
         words += f" The run waits until {local_time(delay.until)}" + ("." if delay.resets else ", and tries again.")
     if delay.kind == "daily_cost_usd":
         words += " To go on now, raise it in daemon.toml."
-    remedy = {"login": "Log in with /login in Pi, or export a new key; then", "quota": "To try now"}.get(delay.kind)
+    remedy = _REMEDIES.get(delay.kind)
     blocker = _resume_blocker(delay.kind, f"{words} {remedy}", run) if remedy else Blocker(delay.kind, words)
     return replace(blocker, provider=delay.provider, model=delay.model, until=delay.until)
 

@@ -78,6 +78,12 @@ def test_a_refused_login_and_a_lack_of_credit_hold_up_every_model(engine, status
     assert (waits_on(engine, second, kind).model, engine.tasks) == (None, ["First."])
 
 
+def test_a_lack_of_credit_is_shown_with_what_would_end_it(engine):
+    engine.model.refuse = lambda *_: refusing(429, "insufficient_quota")
+    blocker = waits_on(engine, engine.launch('return agent("Go.")'), "quota")
+    assert "Add credit, or wait for the quota to reset. To try now" in blocker.message
+
+
 def test_a_probe_that_meets_a_models_limit_shows_that_the_login_works_again(engine):
     engine.model.refuse = in_turn(refusing(401), refusing(429, retry_after=7200))
     assert engine.value('return agent("Go.", { fallbacks: ["scripted/other"] })') == "echo:Go."
