@@ -120,7 +120,8 @@ def test_text_that_may_hold_a_list_is_never_one_item_and_the_model_is_asked_for_
 
     assert world.value(ALL, args=calls) == {name: ["a"] for name in calls}
     objections = [text for request in server.requests for text in request.texts("tool")]
-    assert ["Send the list or the object itself" in text for text in objections] == [True] * len(texts)
+    others = [text for text in objections if "Send the list or the object itself" not in text]
+    assert (len(objections), others) == (len(texts), ['{"files":[]} is not of type "array"'])  # That one parses.
 
 
 def test_text_that_cannot_be_parsed_without_loss_goes_back_to_the_model(world, serve):
