@@ -123,6 +123,23 @@ async def test_coercion_rescues_a_loosely_typed_value(lab):
     assert len(lab.model.requests) == 2
 
 
+WORDS = "^([a-z]+ ?)+$"
+NO_WORDS = "a" * 60 + "!"
+
+
+@pytest.mark.parametrize(
+    ("schema", "wrong", "loose", "right"),
+    [
+        ({"properties": {"pattern": {"type": "string", "pattern": WORDS}}}, {"pattern": NO_WORDS}, True, "true"),
+        ({"patternProperties": {WORDS: {"type": "string"}}, "additionalProperties": False}, {NO_WORDS: ""}, "a", "a"),
+    ],
+)
+async def test_a_pattern_that_backtracks_does_not_block_the_host(lab, schema, wrong, loose, right):
+    task = "\n".join(f"@result {json.dumps({'result': value})}" for value in (wrong, {"pattern": loose}))
+
+    assert (await lab.ask(task, output_schema=schema)).value == {"pattern": right}
+
+
 STRINGS = {"type": "array", "items": {"type": "string"}}
 
 

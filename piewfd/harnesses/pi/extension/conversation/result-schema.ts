@@ -47,6 +47,13 @@ export function toParameters(schema: Schema): Schema {
   return needsWrapper(schema) ? wrapSchema(portable) : { ...portable, properties: portable.properties ?? {} };
 }
 
+/** Return a schema that demands no match of a regular expression, which can take JavaScript's engine hours. */
+export function withoutPatterns(schema: Schema): Schema {
+  return rewriteSchemas(schema, ({ pattern: _pattern, format: _format, patternProperties, ...rest }) =>
+    patternProperties ? { ...rest, additionalProperties: true, unevaluatedProperties: true } : rest,
+  ) as Schema;
+}
+
 /** Wrap a schema as `{result: …}`. Definitions move to the new root, the only place where every provider keeps them. */
 function wrapSchema({ $id, ...schema }: Schema): Schema {
   const rootId = typeof $id === "string" ? $id : "";

@@ -19,7 +19,7 @@ import { DEPTH_LIMIT, isObject, nestsDeeperThan } from "../util.ts";
 import { type Accounting, type Answered, type Failed, RESULT_TOOL, type Schema, VALUE_LIMIT } from "../wire.ts";
 import { isLosslessCoercion, parseAt, parseContainer } from "./coercion.ts";
 import * as prompts from "./prompts.ts";
-import { needsWrapper, toParameters } from "./result-schema.ts";
+import { needsWrapper, toParameters, withoutPatterns } from "./result-schema.ts";
 import { type Accepted, toolCallsOf } from "./transcript.ts";
 
 const INVALID_LIMIT = 5;
@@ -189,8 +189,9 @@ export class ResultValidator {
   /** Coerce the arguments as Pi would, or return undefined if Pi refuses them or changes their meaning. */
   #coerce(sent: Arguments): Arguments | undefined {
     const call: ToolCall = { type: "toolCall", id: "", name: RESULT_TOOL, arguments: sent };
+    const parameters = this.#schema ? withoutPatterns(toParameters(this.#schema)) : TEXT_PARAMETERS;
     try {
-      const coerced = validateToolArguments(this.tool, call);
+      const coerced = validateToolArguments({ ...this.tool, parameters }, call);
       return isLosslessCoercion(coerced, sent) ? coerced : undefined;
     } catch {
       return undefined;
