@@ -274,6 +274,16 @@ async def sweep(should_end: Callable[[str], bool]) -> set[str]:
     return tags
 
 
+def tags_of_children(parent: int) -> set[str]:
+    """Return the `PROCESS_TAG` of each child of a process that is still running. This blocks."""
+    tags = set[str]()
+    with suppress(psutil.Error, OSError):
+        for child in psutil.Process(parent).children():
+            with suppress(psutil.Error, KeyError):
+                tags.add(_environment_of(child, child.status())[PROCESS_TAG])
+    return tags
+
+
 async def end_with_variable(variable: str, value: str) -> None:
     """End exactly the processes that have this variable, and not their session, which may be a user's terminal."""
 

@@ -6,7 +6,7 @@ import pytest
 
 from piewf_protocol.methods import Stop
 from tests.support.graphs import dot, node
-from tests.support.world import alive, until
+from tests.support.world import alive, bash, until
 
 
 @pytest.fixture
@@ -23,15 +23,21 @@ def named_in_why(world, run):
     return until(lambda: "has been blocked" in (why := " ".join(world.output("why", run).split())) and why)
 
 
-def test_a_tool_that_blocks_and_then_returns_costs_nobody_a_timeout_or_a_second_request(world, extension):
-    graph = dot('stall_timeout="6s"\n' + node("think", prompt="Node.\n@hold reply") + "start -> think -> exit")
-    world.value("return agent('Warm.')")
-    neighbour = world.launch("return agent('Neighbour.\\n@hold reply', { timeoutMs: 6000 })")
+def test_a_tool_that_blocks_and_then_returns_costs_nobody_a_timeout_or_a_second_request(world, extension, gate):
+    # All that is slow to start does so before the two limits begin to count.
+    culprit = world.launch("return agent('@hold call\\n@tool exec {}', { label: 'deployer' })", name="release")
+    script = "await shell(args); return agent('Neighbour.\\n@hold reply', { timeoutMs: 5000 })"
+    neighbour = world.launch(script, args=gate.command)
+    world.asked(1)
+    gate.reached()
+    graph = dot('stall_timeout="5s"\n' + node("think", prompt="Node.\n@hold reply") + "start -> think -> exit")
     watched = world.launch(graph)
+    world.asked(2)
+    gate.open()
     world.asked(3)
-    culprit = world.launch("return agent('@tool exec {}', { label: 'deployer' })", name="release")
+    is_overdue = time.monotonic() + 5.5
+    world.model.release("call")
     blocked_host(world)
-    is_overdue = time.monotonic() + 7
     world.model.release("reply")
 
     assert world.value("return agent('Newcomer.')") == "echo:Newcomer."
@@ -43,20 +49,25 @@ def test_a_tool_that_blocks_and_then_returns_costs_nobody_a_timeout_or_a_second_
 
     assert (world.result(culprit), world.result(neighbour)) == ("exec", "echo:Neighbour.")
     assert world.wait(watched).state == "completed"
-    assert len(world.lines("blocked")) == 1 and len(world.model.requests) == 6
+    assert len(world.lines("blocked")) == 1 and len(world.model.requests) == 5
 
 
-def test_a_culprit_times_out_and_its_neighbour_goes_on_in_another_host(world, extension):
-    neighbour = world.launch("return agent('Neighbour.\\n@hold reply')")
+def test_a_culprit_times_out_and_a_neighbour_that_it_cut_off_gets_a_host_of_its_own(world, extension, gate):
+    script = "await agent(args[0]); await shell(args[1])"
+    neighbour = world.launch(script, args=["@hold reply\n" + bash("echo $PPID >> hosts"), gate.command])
     world.asked(1)
-    culprit = world.launch("return agent('@tool spin {}', { timeoutMs: 3000 })")
+    culprit = world.launch("return agent('Block at once.', { timeoutMs: 3000 })")
     host = blocked_host(world)
     world.model.release("reply")
 
     assert world.wait(culprit).error.code == "AGENT_TIMEOUT" and not alive(host)
-    assert world.result(neighbour) == "echo:Neighbour."
+    gate.reached()
+    [moved_to] = world.lines("hosts")
+    until(lambda: not alive(int(moved_to)))  # A shared host would outlast the agent.
+    gate.open()
+    assert world.wait(neighbour).state == "completed"
     [warning] = world.status(neighbour).warnings
-    assert f"blocked by the tool spin of {extension}, in agent 1" in warning
+    assert f"blocked by the before_agent_start handler of {extension}, in agent 1" in warning
 
 
 def test_stopping_a_neighbour_spares_the_culprit_and_stopping_the_culprit_ends_its_host(world, extension):

@@ -18,22 +18,23 @@ _NOBODY = RunningCode(0)
 class Blockage:
     """One stretch of time in which a host has not answered.
 
-    Time is counted for each exchange apart, so a host that is only behind with the work of many is not blocked.
+    Time is counted for each exchange apart, so a host that is only behind with the work of many is not blocked. Code
+    that cannot be traced to an exchange is counted apart for each request that the host has got as far as reading.
     """
 
     def __init__(self) -> None:
         self.running_code = _NOBODY
         self._state: str = psutil.STATUS_RUNNING
-        self._seconds = defaultdict[int, float](float)
+        self._seconds = defaultdict[tuple[int, int], float](float)
 
     def record(self, running_code: RunningCode, state: str, seconds: float) -> None:
         """Add a sample. `seconds` is the time since the last, without any in which the host waited for a processor."""
         self.running_code, self._state = _NOBODY if state == psutil.STATUS_STOPPED else running_code, state
-        self._seconds[self.running_code.exchange] += seconds
+        self._seconds[self._key] += seconds
 
     @property
     def seconds(self) -> float:
-        return self._seconds[self.running_code.exchange]
+        return self._seconds[self._key]
 
     @property
     def is_noticeable(self) -> bool:
@@ -41,11 +42,9 @@ class Blockage:
 
     @property
     def is_certain(self) -> bool:
-        """Whether other work is better off elsewhere. Another host would load, swap or collect garbage as slowly."""
-        is_slow = (
-            self.running_code.is_loading or self._state == psutil.STATUS_DISK_SLEEP or not self.running_code.exchange
-        )
-        return self.is_lasting if is_slow and self._state != psutil.STATUS_STOPPED else self.is_noticeable
+        """Whether other work is better off elsewhere. Another host would load or swap as slowly."""
+        is_slow = self.running_code.is_loading or self._state == psutil.STATUS_DISK_SLEEP
+        return self.is_lasting if is_slow else self.is_noticeable
 
     @property
     def is_lasting(self) -> bool:
@@ -57,4 +56,9 @@ class Blockage:
             return "a signal that stopped its process"
         extension, part = self.running_code.extension, self.running_code.part
         code = extension and (f"{part} of {extension}" if part else f"the extension {extension}")
-        return ", in ".join(filter(None, [code, owner])) or "code that belongs to no agent"
+        return ", in ".join(filter(None, [code, owner])) or "code that cannot be traced to an agent"
+
+    @property
+    def _key(self) -> tuple[int, int]:
+        code = self.running_code
+        return code.exchange, 0 if code.exchange else code.requests_read

@@ -17,7 +17,7 @@ from piewfd.harnesses.catalog import Catalog, Response
 from piewfd.harnesses.harness import PauseTimeout
 from piewfd.harnesses.pi.exchange import HostBlocked, HostLost, Requester
 from piewfd.harnesses.pi.host import Host
-from piewfd.harnesses.pi.pool import HostPool
+from piewfd.harnesses.pi.pool import OWNER, HostPool
 
 Result = TypeVar("Result")
 
@@ -41,6 +41,7 @@ class PiCatalog(Catalog):
         self._pins = AsyncExitStack()
         self._has_functions = False
         self._pinned_hosts: set[Host] = set()
+        self._kept_host: Host | None = None
 
     @staticmethod
     def of(catalog: Catalog) -> "PiCatalog":
@@ -90,12 +91,15 @@ class PiCatalog(Catalog):
 
     @asynccontextmanager
     async def host(self, env: Environment | None = None) -> AsyncIterator[Host]:
-        """Lease a host. If the run has a pin, the host gets it and stays leased for as long as the pin lasts."""
-        async with self.hosts.lease(env or self.env, self.cwd) as host:
+        """Lease a host. If the run has a pin, the host gets it, and one shared host stays leased while it lasts."""
+        env = env or self.env
+        async with self.hosts.lease(env, self.cwd) as host:
             if self.pin and host not in self._pinned_hosts:
                 self._pinned_hosts.add(host)
                 await self._pins.enter_async_context(host.exchange(self.pin))
-                await self._pins.enter_async_context(self.hosts.lease(env or self.env, self.cwd))
+            if self.pin and OWNER not in env and not (self._kept_host and self._kept_host.usable):
+                self._kept_host = host
+                self._pins.enter_context(self.hosts.keep(host))
             yield host
 
     async def _needs_pin(self, extensions: list[str]) -> bool:

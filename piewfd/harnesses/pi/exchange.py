@@ -12,10 +12,16 @@ from piewf_protocol import host as wire
 from piewf_protocol.agents import Gate, Proceed
 from piewfd.harnesses.harness import PauseTimeout
 from piewfd.system.concurrency import Condition
+from piewfd.system.processes import PROCESS_TAG
 
 
 class HostLost(Exception):
     """The host's process is gone, or no longer serves the exchange. The next lease gets another."""
+
+    def __init__(self, message: str, *, is_cut_off: bool = False) -> None:
+        super().__init__(message)
+        self.is_cut_off = is_cut_off
+        """Whether a block of the host has wasted a request or a tool call of this work."""
 
 
 class HostBlocked(HostLost):
@@ -43,6 +49,7 @@ class Exchange:
         self.requester = requester
         self.has_setup = isinstance(request, wire.RunAgent) and request.call is not None
         self.is_pin = isinstance(request, wire.Pin)
+        self.process_tag = request.env.get(PROCESS_TAG) if isinstance(request, wire.RunAgent) else None
         self.outcome: wire.FinalResponse | None = None
         self.ended = anyio.Event()
         self.is_aborted = False

@@ -25,7 +25,7 @@ from piewfd.harnesses.pi.exchange import Exchange, HostLost, Requester
 from piewfd.harnesses.pi.status_file import HostStatus
 from piewfd.harnesses.pi.watchdog import Watchdog
 from piewfd.model.operation import Holdup
-from piewfd.system.processes import PROCESS_TAG, sweep
+from piewfd.system.processes import sweep
 from piewfd.system.streams import PEER_GONE, Channel
 
 ABORT_SECONDS = 8.0
@@ -107,8 +107,8 @@ class Host:
                 yield cast(AgentSession, exchange)
         finally:
             has_moved_at_rest = exchange and exchange.is_at_rest and self.usable  # It keeps its background processes.
-            if exchange and not (exchange.outcome or has_moved_at_rest) and PROCESS_TAG in request.env:
-                await sweep(request.env[PROCESS_TAG].__eq__)
+            if exchange and not (exchange.outcome or has_moved_at_rest) and exchange.process_tag:
+                await sweep(exchange.process_tag.__eq__)
 
     async def ask(self, request: wire.OpeningRequest, kind: type[Response], requester: Requester = _ANYONE) -> Response:
         """Send a request that has a single response, and return that."""

@@ -1,15 +1,15 @@
 """The pool of Pi hosts, with one for each combination of Pi program, folder and environment that is in use.
 
 While that host is blocked, work goes to a further one. The oldest that can take work always gets it, so the others fall
-idle and end.
+idle and end, unless a run keeps one for its pin.
 
 Each host runs in one cancel scope, which has no deadline while the host is leased, and the idle time otherwise. The
 scope is shielded, so that agents that are cancelled along with the pool can still be aborted.
 """
 
 import math
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,11 +111,19 @@ class HostPool:
     async def lease(self, env: Mapping[str, str], cwd: str) -> AsyncIterator[Host]:
         """Use a host during the block, and start one if there is none for this environment and folder."""
         key = await anyio.to_thread.run_sync(_key_of, env, self._host_cwd or cwd, abandon_on_cancel=True)
-        pooled = self._pooled_for(key)
+        with self._leased(pooled := self._pooled_for(key)):
+            yield await pooled.ready()
+
+    def keep(self, host: Host) -> AbstractContextManager[None]:
+        """Hold a further lease on a host that is leased."""
+        return next((self._leased(each) for each in self._pooled if each.host is host), nullcontext())
+
+    @contextmanager
+    def _leased(self, pooled: _PooledHost) -> Iterator[None]:
         pooled.leases += 1
         pooled.scope.deadline = math.inf
         try:
-            yield await pooled.ready()
+            yield
         finally:
             pooled.leases -= 1
             if not pooled.leases:
@@ -199,7 +207,8 @@ class CrashCounter:
 
     def record(self, loss: HostLost, *, made_progress: bool = False) -> None:
         """Count a crash, unless other work caused it. The count restarts if the try made progress or lasted long."""
-        if isinstance(loss, HostBlocked):
-            return
-        was_healthy = made_progress or anyio.current_time() - self._began > _HEALTHY_SECONDS
-        self.in_a_row = 1 if was_healthy else self.in_a_row + 1
+        if not isinstance(loss, HostBlocked):
+            was_healthy = made_progress or anyio.current_time() - self._began > _HEALTHY_SECONDS
+            self.in_a_row = 1 if was_healthy else self.in_a_row + 1
+        if loss.is_cut_off:  # A tool that blocks is likely to be called again.
+            self.in_a_row = max(self.in_a_row, _CRASHES_TO_ISOLATE)

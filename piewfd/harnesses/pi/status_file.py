@@ -11,6 +11,7 @@ import psutil
 
 from piewf_protocol.host import RUNNING_CODE_BYTES, RunningCode
 from piewfd.system.linux import seconds_without_processor
+from piewfd.system.processes import tags_of_children
 
 
 class HostStatus:
@@ -33,6 +34,10 @@ class HostStatus:
             return psutil.Process(self._pid).status()
         except (psutil.Error, OSError):
             return psutil.STATUS_DEAD
+
+    def tags_of_commands(self) -> set[str]:
+        """Return the process tags of the agents whose commands are running. This blocks."""
+        return tags_of_children(self._pid)
 
     def seconds_starved(self) -> float:
         return seconds_without_processor(self._pid)

@@ -1,10 +1,11 @@
 """Notices that a host's event loop is blocked, and keeps that from harming the work that is not to blame.
 
 The culprit keeps the host and its own timeout, since it may yet finish. The others' timeouts stop at once. They move to
-another host as soon as that costs nothing, or else once it is no longer worth waiting for what they have under way.
+another host as soon as that costs nothing, or else once it is no longer worth waiting for what they have under way. A
+command is always worth it, since it makes progress without the host.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import anyio
 
@@ -65,9 +66,10 @@ class Watchdog:
 
     def loss_for(self, exchange: Exchange, otherwise: str) -> HostLost:
         """Return the error for work that loses this host. It is excused only if other work is known to be the cause."""
+        is_cut_off = self.turns_work_away and not exchange.is_at_rest
         if self._is_bystander(exchange):
-            return HostBlocked(f"The Pi that hosts agents was blocked by {self._cause()}.")
-        return HostLost(otherwise)
+            return HostBlocked(f"The Pi that hosts agents was blocked by {self._cause()}.", is_cut_off=is_cut_off)
+        return HostLost(otherwise, is_cut_off=is_cut_off and exchange is not self._culprit())
 
     def dismiss(self, number: int) -> bool:
         """Revoke an exchange if other work blocks the host. Return whether it has ended."""
@@ -87,22 +89,25 @@ class Watchdog:
                 exchange.note_lines_read(running_code.requests_read)
             blockage.record(running_code, self._status.state(), moment - sampled - starved_by_now + starved)
             sampled, starved = moment, starved_by_now
-            self._protect_others(blockage, moment - began)
+            commands = await anyio.to_thread.run_sync(self._status.tags_of_commands) if blockage.is_lasting else ()
+            if self._blockage:  # The host may have answered meanwhile.
+                self._protect_others(blockage, moment - began, commands)
             await anyio.sleep(_TICK_SECONDS)
 
-    def _protect_others(self, blockage: Blockage, seconds: float) -> None:
+    def _protect_others(self, blockage: Blockage, seconds: float, commands: Collection[str]) -> None:
         culprit = self._culprit()
         for number, exchange in self._work().items():
             if exchange is culprit or not (culprit or self._is_shared):
                 exchange.release()
                 continue
             exchange.hold_up(seconds)
-            should_move = self._is_shared and (exchange.is_at_rest or blockage.is_lasting)
+            is_overdue = blockage.is_lasting and exchange.process_tag not in commands
+            should_move = self._is_shared and (exchange.is_at_rest or is_overdue)
             if blockage.is_certain and (should_move or exchange.is_aborted):
                 self._revoke(number)
         is_wanted = any(not each.is_aborted for each in self._work().values())
-        is_cut_off = culprit is not None and culprit.is_aborted and blockage.is_certain
-        if not is_wanted and (is_cut_off or (self._is_shared and blockage.is_lasting)):
+        is_culprit_aborted = culprit is not None and culprit.is_aborted and blockage.is_certain
+        if not is_wanted and (is_culprit_aborted or (self._is_shared and blockage.is_lasting)):
             self._kill()
 
     def _revoke(self, number: int) -> None:

@@ -1,6 +1,6 @@
 """Work leaves a host that other work blocks, and that host never touches it again."""
 
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import psutil
@@ -8,13 +8,15 @@ import pytest
 from msgspec.structs import replace
 
 from piewf_protocol.agents import Gate, Proceed, ToolStarted
-from piewf_protocol.host import LoadRegistry, RegistrySnapshot, RunningCode
+from piewf_protocol.host import LoadRegistry, Pin, RegistrySnapshot, RunInfo, RunningCode
 from piewfd.harnesses.pi import blockage
 from piewfd.harnesses.pi.blockage import Blockage
+from piewfd.harnesses.pi.catalog import PiCatalog
 from piewfd.harnesses.pi.exchange import HostBlocked, HostLost, Requester
 from tests.support.world import REPOSITORY, bash
 
 BLOCKING = REPOSITORY / "tests" / "e2e" / "extensions" / "blocking.ts"
+RUN = RunInfo(run_id="run", session_id="session", name="run", description=None, args=None)
 
 
 @pytest.fixture
@@ -91,6 +93,37 @@ async def test_an_agent_with_a_call_under_way_moves_in_the_end_and_the_old_host_
     assert (requests_for(lab, request.prompt), requests_for(lab, "Unread.")) == ([0], [])
 
 
+async def test_an_agent_stays_for_as_long_as_its_command_runs(hasty, monkeypatch):
+    lab, request = hasty, hasty.request(bash("touch began; until [ -e go ]; do sleep 0.05; done; touch ended"))
+    monkeypatch.setattr(blockage, "PATIENCE_SECONDS", 0.5)
+
+    async with lab.lease() as host, host.session(request, Requester(run_id="run")) as neighbour:
+        await lab.follow(neighbour, until=lambda event: isinstance(event, ToolStarted))
+        await lab.until((lab.cwd / "began").exists)
+        async with blocked(lab, "exec"):
+            await lab.until(lambda: neighbour.ended.is_set() or any(each.seconds > 1 for each in host.holdups("run")))
+            assert not neighbour.ended.is_set()
+            lab.write(lab.cwd / "go", "")
+            with pytest.raises(HostBlocked):
+                await lab.follow(neighbour)
+            assert (lab.cwd / "ended").exists()
+
+
+async def test_a_run_keeps_the_host_that_it_pinned_and_no_other(hasty):
+    lab = hasty
+    catalog = PiCatalog(lab.pool, str(lab.cwd), lab.env, None, [])
+    catalog.pin = Pin(replace(lab.project, pin_id="pin"), RUN)
+
+    async with AsyncExitStack() as run:
+        catalog.pin_for(RUN, run, has_functions=False)
+        async with catalog.host() as first, blocked(lab, "wait"):
+            await lab.until(lambda: first.is_blocked)
+            async with catalog.host() as further:
+                assert further is not first
+
+        assert [each.host for each in lab.pool._pooled if each.leases] == [first]
+
+
 async def test_a_host_that_is_slow_to_load_an_extension_keeps_its_work(hasty):
     lab = hasty
     slow = "import { existsSync } from 'node:fs'; while (!existsSync('free')); export default () => {}"
@@ -127,11 +160,21 @@ async def test_a_host_that_is_blocked_for_nobody_loses_its_work_and_is_killed(ha
     [
         ([(RunningCode(1), "running", 1)] * 3, True),
         ([(RunningCode(number), "running", 1) for number in range(1, 60)], False),
+        ([(RunningCode(0), "running", 1)] * 3, True),
+        ([(RunningCode(0, requests_read=count), "running", 1) for count in range(60)], False),
         ([(RunningCode(1), "running", 0.01)] * 240, False),
         ([(RunningCode(1), "disk-sleep", 1)] * 29, False),
         ([(RunningCode(1, is_loading=True), "running", 1)] * 30, True),
     ],
-    ids=["one's tool", "the work of many", "short of processors", "swapping", "loading for ever"],
+    ids=[
+        "one's tool",
+        "the work of many",
+        "nobody's code",
+        "a backlog",
+        "short of processors",
+        "swapping",
+        "loading for ever",
+    ],
 )
 def test_a_host_that_is_only_slow_is_not_blocked(samples, is_blocked):
     seen = Blockage()
