@@ -11,7 +11,7 @@ from piewf_protocol import events
 from piewf_protocol.agents import PromptPrefix, Refused
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.governor import Delay, RefusalCause, Trouble
-from piewfd.engine.governor.governor import Governor, Permit
+from piewfd.engine.governor.governor import Governor
 from piewfd.engine.governor.prompt_cache import LONGEST_WAIT_SECONDS, Claim
 from piewfd.engine.governor.refusals import read_refusal
 from piewfd.engine.governor.scheduler import Slot
@@ -104,7 +104,7 @@ class GovernedAccess:
         self.route = next((each for each in routes if each.model == current), routes[0])
         self._held_route: Route | None = None
         self._has_permit = False
-        self._permit: Permit = dict.fromkeys(self.route.scopes, 0)
+        self._permit = self._governor.permit_for(self.route)
         """The permit for the agent's last request, even once it is returned."""
         self._cache_claim: Claim | None = None
         self._refusal: tuple[RefusalCause, str] | None = None

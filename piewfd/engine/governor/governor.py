@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from piewf_protocol.governor import Account, Delay, ProviderState, Trouble
 from piewfd.engine.governor import circuit as policy
@@ -17,9 +18,6 @@ from piewfd.system.clock import midnight_after, now
 from piewfd.system.concurrency import Condition
 from piewfd.system.processes import room_for_commands
 
-Permit = dict[Account, int]
-"""The epoch of each circuit that has allowed a request, with the account's before the model's."""
-
 _SESSION_AGENTS = 16
 _UNTRIED = Circuit()
 _DESCRIPTIONS: dict[Trouble, str] = {
@@ -28,6 +26,25 @@ _DESCRIPTIONS: dict[Trouble, str] = {
     "quota": "has no quota left",
     "login": "refuses the login",
 }
+
+
+class Grant(NamedTuple):
+    """One circuit's consent to a request, and the epoch in which it gave that."""
+
+    scope: Account
+    epoch: int
+
+
+class Permit(NamedTuple):
+    """What has allowed one request."""
+
+    model: Grant
+    account: Grant | None = None
+    """None for a fallback that its account's lack of credit does not hold."""
+
+    @property
+    def grants(self) -> list[Grant]:
+        return [self.account, self.model] if self.account else [self.model]
 
 
 class Governor:
@@ -87,6 +104,11 @@ class Governor:
         """Return whose limits apply to a route. A fallback may be free, so its account's credit does not hold it."""
         is_exempt = route.shares_account and self.circuit(route.account).trouble == "quota"
         return route.scopes[1:] if is_exempt else route.scopes
+
+    def permit_for(self, route: Route) -> Permit:
+        """Return the permit that a request on the route would take now."""
+        account, model = (Grant(scope, self.circuit(scope).epoch) for scope in route.scopes)
+        return Permit(model, account if account.scope in self.scopes(route) else None)
 
     def limiting_scope(self, route: Route) -> Account:
         """Return the route's account or its model, whichever is blocked until later."""
@@ -171,26 +193,25 @@ class Governor:
         self._update_circuit(account, policy.answered(self.circuit(account), now()))
 
     def take_permit(self, route: Route) -> Permit:
-        permit = {scope: self.circuit(scope).epoch for scope in self.scopes(route)}
-        self.requests.update(permit.keys())
-        return permit
+        self.requests.update(self.scopes(route))
+        return self.permit_for(route)
 
     def return_permit(self, permit: Permit) -> None:
-        self.requests.subtract(permit.keys())
+        self.requests.subtract(grant.scope for grant in permit.grants)
 
     def replied(self, permit: Permit) -> None:
-        for scope, epoch in permit.items():
+        for scope, epoch in permit.grants:
             if scope.model is None or scope in self.circuits:  # A model gets a circuit when it is first refused.
                 self._update_circuit(scope, policy.replied(self.circuit(scope), epoch, now()))
 
     def refused(self, permit: Permit, trouble: Trouble, refusal: Refusal) -> None:
         """Record a refusal against the account or the model. Its permit must have been returned."""
-        widest = next(iter(permit))
-        scope = widest if refusal.is_account_wide else next(reversed(permit))
-        if scope != widest:  # To learn of a model's limit, it has reached the provider and logged in.
-            self._update_circuit(widest, policy.passed(self.circuit(widest), permit[widest], now()))
+        account = permit.account
+        scope, epoch = account if account and refusal.is_account_wide else permit.model
+        if account and not refusal.is_account_wide:  # To learn of a model's limit, it has reached the provider.
+            self._update_circuit(account.scope, policy.passed(self.circuit(account.scope), account.epoch, now()))
         # `now` rounds down, which would end a wait a little before the time that the provider stated.
-        facts = {"epoch": permit[scope], "in_flight": self.requests[scope], "now": now() + 1}
+        facts = {"epoch": epoch, "in_flight": self.requests[scope], "now": now() + 1}
         circuit = policy.refused(self.circuit(scope), trouble, refusal.detail, refusal.wait_ms, **facts)
         self._update_circuit(scope, circuit)
 
