@@ -23,7 +23,7 @@ test("a code fence around a script is removed without moving its lines", () => {
 test("args that are a JSON object or array in a string are parsed, and other text stays text", () => {
   assert.deepEqual(normalizeArguments("workflow", { args: ' {"files": ["a"]}' }), { args: { files: ["a"] } });
   assert.deepEqual(normalizeArguments("workflow", { args: "[1]" }), { args: [1] });
-  for (const args of ["42", '"quoted"', "null", "[WIP] fix it", ""]) {
+  for (const args of ["42", '"quoted"', "null", "[WIP] fix it", "", '{"id": 9007199254740993}']) {
     assert.deepEqual(normalizeArguments("workflow", { args }), { args });
   }
 });

@@ -86,10 +86,16 @@ export function normalizeArguments(tool: ToolName, params: unknown): object {
   return args;
 }
 
-/** Parses text that is a JSON object or array. Any other text stays text. */
+/** Parses text that is a JSON object or array. Any other text stays text, as does JSON that would lose digits. */
 function unquoted(text: string): unknown {
+  let isExact = true;
+  const check = (_key: string, value: unknown) => {
+    isExact &&= typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER;
+    return value;
+  };
   try {
-    return /^\s*[[{]/.test(text) ? JSON.parse(text) : text;
+    const parsed = JSON.parse(text, check);
+    return isExact && parsed && typeof parsed === "object" ? parsed : text;
   } catch {
     return text;
   }
