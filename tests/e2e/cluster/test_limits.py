@@ -164,12 +164,13 @@ def test_what_cannot_work_is_refused_by_name_and_a_dry_run_sends_nothing(world, 
 def test_remote_work_that_prints_is_no_stall_and_a_remote_loop_is_stopped(world, cluster):
     cluster.hire("ada")
     world.result(cluster.launch("return agent('Start the host.')"))
-    printing = bash("for i in $(seq 80); do echo .; sleep 0.1; done")
+    limit = 10  # It also covers the worker's checkout and its session's start, on a busy machine.
+    printing = bash(f"for i in $(seq {limit + 2}); do echo .; sleep 1; done")
     work = node("work", prompt="\n".join(["Work.", printing, *[bash("false")] * 9]))
 
-    dots = command("work", "for i in $(seq 80); do yes . | head -3000; sleep 0.1; done")
+    dots = command("work", f"for i in $(seq {limit + 2}); do yes . | head -30000; sleep 1; done")
 
-    run, of_dots = (cluster.launch(dot(f'{it} start -> work -> exit; stall_timeout="6s"')) for it in (work, dots))
+    run, of_dots = (cluster.launch(dot(f'{it} start -> work -> exit; stall_timeout="{limit}s"')) for it in (work, dots))
 
     assert world.wait(of_dots).error is None
     world.wait(run)

@@ -70,14 +70,38 @@ def test_a_new_launch_uses_a_rotated_key_and_keeps_it_while_the_command_fails(wo
     assert vault.keys_sent == ["the-first-key", "the-second-key", "the-second-key"]
 
 
+def test_a_launch_runs_only_the_commands_of_the_providers_that_it_uses(world, vault):
+    command = f"!echo ran >> {world.project / 'prompts'}; cat {vault.file}"
+    world.write(world.agent_folder / "auth.json", {"strict": {"type": "api_key", "key": command}})
+    for _ in range(3):
+        world.value('await agent("Elsewhere.", { model: "scripted/echo:off" })')
+    assert world.lines("prompts") == ["ran"]  # Pi itself runs each command once, to list its models.
+
+    vault.rotate("the-second-key")
+    world.value('await Promise.all([agent("One."), agent("Two.")])')
+    assert vault.keys_sent == ["the-second-key"] * 2
+
+
+def test_a_provider_whose_command_has_only_failed_can_be_used_once_it_works(world, serve):
+    serve(Anthropic(), "anthropic", apiKey=None)
+    key = {"type": "api_key", "key": f"!cat {world.root / 'secret'}"}
+    world.write(world.agent_folder / "auth.json", {"anthropic": key})
+    world.value('await agent("Elsewhere.", { model: "scripted/echo:off" })')
+
+    world.write(world.root / "secret", "the-first-key")
+    assert world.value('return agent("Go.")') == "echo:Go."
+
+
 def test_a_key_that_was_replaced_during_its_request_is_still_redacted(world, vault):
     server = vault.server
-    server.refuse = lambda request, _: server.hold("refusal") or server.api.error(401, "Bad key: the-first-key")
+    refusal = server.api.error(401, "Bad key: the-first-key")
+    server.refuse = lambda request, _: (server.hold("refusal") or refusal) if request.task == "Go." else None
     run = world.launch('return agent("Go.")')
     until(lambda: server.requests)
     vault.rotate("the-second-key")
-    world.value('await agent("Elsewhere.", { model: "scripted/echo:off" })')
+    world.value('await agent("Meanwhile.")')
     server.release("refusal")
+    assert vault.keys_sent[:2] == ["the-first-key", "the-second-key"]
     assert "Bad key: [its key]" in waits_on(world, run, "login").message
 
 

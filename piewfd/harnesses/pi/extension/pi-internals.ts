@@ -165,13 +165,18 @@ export function wrapOnProviderStreamEvent(agent: Agent, wrap: Wrapper<Agent["onP
 
 /**
  * Show `listener` each reply to a request that is not a turn, such as for a compaction's summary, before Pi reads it.
- * Call it before a `RequestGate` is installed.
+ * `onUpdate` hears of each piece, as a session's listener does for a turn. Call it before a `RequestGate` is installed.
  */
-export function interceptSummaries(agent: Agent, listener: (reply: AssistantMessage) => Promise<void>): void {
+export function interceptSummaries(
+  agent: Agent,
+  onUpdate: (event: { type: "message_update" }) => void,
+  listener: (reply: AssistantMessage) => Promise<void>,
+): void {
   patch(agent, "Agent", "streamFunction", (stream) => async (model, context, options) => {
     if (options?.signal === agent.signal) return stream(model, context, options);
     // Pi signs in on behalf of a function that is not its own. Its own does that better, and knows an OAuth token.
     const events = await stream(model, context, { ...options, apiKey: undefined, headers: undefined, env: undefined });
+    for await (const _ of events) onUpdate({ type: "message_update" }); // Pi reads only the result.
     await listener(await events.result());
     return events;
   });

@@ -18,10 +18,11 @@ import {
   wrapOnProviderStreamEvent,
   wrapOnResponse,
 } from "../pi-internals.ts";
-import { formerKeys, noteRefusal } from "../project/credentials.ts";
+import { formerKeys, noteRefusal, refreshIfStale } from "../project/credentials.ts";
 import { cachedProject } from "../project/project.ts";
 import { requireModel } from "../session/models.ts";
 import type { Done, GetAccount, Refused } from "../wire.ts";
+import { activityReporter } from "./activity.ts";
 import { recordSummaryUsage, sessionUsage } from "./session.ts";
 
 const SHORTEST_KEY = 8;
@@ -39,6 +40,7 @@ type ErrorFrame = { type?: string; status_code?: number; error?: { message?: str
 export async function identifyAccount({ project, model: name }: GetAccount, exchange: Exchange): Promise<Done> {
   const { runtime } = await exchange.waitFor(cachedProject(project));
   const model = await exchange.waitFor(requireModel(runtime, name));
+  await exchange.waitFor(refreshIfStale(runtime, model.provider));
   const { auth, env } = (await exchange.waitFor(authOf(runtime, model))) ?? {};
   const identity = auth?.apiKey ? [] : CLOUD_IDENTITY.flatMap((name) => env?.[name] ?? process.env[name] ?? []);
   const secret = auth ? [auth.apiKey, auth.headers, ...identity] : getAgentDir();
@@ -86,7 +88,7 @@ export class ProviderErrors {
       if ((event as ErrorFrame | undefined)?.type === "error") this.#frame = event as ErrorFrame;
       return onEvent?.(event, model);
     });
-    interceptSummaries(agent, async (reply) => {
+    interceptSummaries(agent, activityReporter(exchange), async (reply) => {
       recordSummaryUsage(session, reply);
       reply.errorMessage &&= await this.#redactKeys(reply.errorMessage);
     });

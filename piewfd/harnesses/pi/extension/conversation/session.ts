@@ -10,7 +10,7 @@ import {
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
 import type { Exchange } from "../exchange.ts";
-import { refreshIfRefused } from "../project/credentials.ts";
+import { refreshIfStale } from "../project/credentials.ts";
 import { cachedProject } from "../project/project.ts";
 import { requireModel } from "../session/models.ts";
 import { loadForAgent } from "../session/resources.ts";
@@ -40,7 +40,7 @@ export async function createSession(
   { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: SessionExtras = {},
 ): Promise<AgentSession> {
   const project = await exchange.waitFor(cachedProject(request.project));
-  await exchange.waitFor(refreshIfRefused(project.runtime, request.model.split("/")[0] ?? ""));
+  await exchange.waitFor(refreshIfStale(project.runtime, request.model.split("/")[0] ?? ""));
   const modelRuntime = await exchange.waitFor(project.runtimeForSession());
   const model = await exchange.waitFor(requireModel(modelRuntime, request.model));
   // The request lists what it needs from packages, so Pi need not search them again for every agent.

@@ -2,7 +2,8 @@
  * Keeps a long-lived host's credentials current, without ending the sessions that it holds.
  *
  * Pi keeps the output of a `!command` key for the life of its process, and the AWS SDK does so with its files. Both
- * are looked at again at each launch or resume, and before the next session with a provider that has refused a key.
+ * are stale after a launch, a resume or a refused key. A command may be slow or ask for a password, so it is run again
+ * only when its provider is next used.
  */
 
 import { exec } from "node:child_process";
@@ -20,7 +21,9 @@ const COMMAND_MS = 10_000;
 export const formerKeys = new Set<string>();
 
 const knownCommands = new Set<string>();
-const refusingProviders = new Set<string>();
+const staleProviders = new Set<string>();
+/** Each provider's latest refresh, for which all the agents that start meanwhile wait. */
+const refreshes = new Map<string, Promise<unknown>>();
 const awsFiles = Object.entries({ AWS_SHARED_CREDENTIALS_FILE: "credentials", AWS_CONFIG_FILE: "config" }).map(
   ([variable, name]) => {
     const path = resolve((process.env[variable] || `~/.aws/${name}`).replace(/^~(?=\/)/, homedir));
@@ -30,26 +33,45 @@ const awsFiles = Object.entries({ AWS_SHARED_CREDENTIALS_FILE: "credentials", AW
 
 /** Note that a provider has refused a request in a way that another key may cure. */
 export function noteRefusal(provider: string): void {
-  refusingProviders.add(provider);
+  staleProviders.add(provider);
 }
 
-/** Look at a provider's credentials again if it has refused a request since the last look. */
-export async function refreshIfRefused(runtime: ModelRuntime, provider: string): Promise<void> {
-  if (refusingProviders.delete(provider)) await Promise.all([refreshKey(runtime, provider), refreshAwsFiles()]);
+/** Mark as stale the key of each command that Pi has run, as a project is loaded. */
+export async function markCredentialsStale(runtime: ModelRuntime): Promise<void> {
+  await refreshAwsFiles();
+  for (const { providerId } of await runtime.listCredentials()) {
+    const command = keyCommand(providerId);
+    if (!command || isFirstRun(command)) continue;
+    staleProviders.add(providerId);
+    // Pi lists no models for a provider without a key, so nothing would ever use it.
+    if (!(await cachedCommandKey(runtime, command)).key) await refreshIfStale(runtime, providerId);
+  }
 }
 
-/** Look at every provider's credentials again. */
-export async function refreshCredentials(runtime: ModelRuntime): Promise<void> {
-  const stored = await runtime.listCredentials();
-  await Promise.all([...stored.map(({ providerId }) => refreshKey(runtime, providerId)), refreshAwsFiles()]);
+/** Look at a provider's credentials again if they are stale. Call it before they are used. */
+export async function refreshIfStale(runtime: ModelRuntime, provider: string): Promise<void> {
+  if (staleProviders.delete(provider)) {
+    refreshes.set(provider, Promise.all([refreshKey(runtime, provider), refreshAwsFiles()]));
+  }
+  await refreshes.get(provider);
+}
+
+function keyCommand(provider: string): string | undefined {
+  const stored = readStoredCredential(provider);
+  return stored?.type === "api_key" && stored.key?.startsWith("!") ? stored.key : undefined;
+}
+
+/** Note that Pi is about to read a command's key, and return whether it will run the command for that. */
+function isFirstRun(command: string): boolean {
+  const isNew = !knownCommands.has(command);
+  knownCommands.add(command);
+  return isNew;
 }
 
 /** Have Pi run a key's command again if it now prints another key. One that fails, as in a locked vault, keeps it. */
 async function refreshKey(runtime: ModelRuntime, provider: string): Promise<void> {
-  const stored = readStoredCredential(provider);
-  const command = stored?.type === "api_key" ? stored.key : undefined;
-  if (!command?.startsWith("!")) return;
-  if (!knownCommands.has(command)) return void knownCommands.add(command); // Pi is about to run it for the first time.
+  const command = keyCommand(provider);
+  if (!command || isFirstRun(command)) return;
   const running = promisify(exec)(command.slice(1), { timeout: COMMAND_MS });
   running.child.stdin?.end();
   const latest = (await running.catch(() => undefined))?.stdout.trim();

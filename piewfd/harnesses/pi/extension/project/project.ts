@@ -28,7 +28,7 @@ import { listTools } from "../session/tools.ts";
 import { isMissingFile, isText, readUtf8 } from "../util.ts";
 import type { Done, Pin, Problem, Project, RegistrySnapshot, RunInfo } from "../wire.ts";
 import { describeRoles, ROLES, registerBundled } from "./bundled.ts";
-import { refreshCredentials } from "./credentials.ts";
+import { markCredentialsStale } from "./credentials.ts";
 import { isInWorkflowPackage, SettingsSnapshot } from "./discover.ts";
 import { Registry, withRegistry } from "./registry.ts";
 
@@ -125,7 +125,7 @@ async function readProject(
   const { cwd, extensions } = project;
   const settings = new SettingsSnapshot(project);
   const runtime = await ModelRuntime.create({ refreshOnCreate: false });
-  await refreshCredentials(runtime);
+  await markCredentialsStale(runtime);
   const runtimeForSession = sessionRuntimes(runtime);
   const services = await createAgentSessionServices({
     cwd,
