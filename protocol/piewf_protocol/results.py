@@ -167,8 +167,9 @@ class AgentStatus(Message, frozen=True):
     attempt: int | None = None
     activity: str | None = None
     stalled: bool = False
-    looping: bool = False
     """Whether it is running but has been silent for ten minutes. The daemon never ends it for that."""
+    looping: bool = False
+    """Whether it is running and keeps repeating a call that fails."""
     reused_from: str | None = None
     transcript: str | None = None
     error: Failure | None = None
