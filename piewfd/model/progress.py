@@ -30,6 +30,8 @@ class Attempt(Struct):
     own_turns: int = 0
     """The turns that it took by itself, and not under a person's control."""
     repeats: Repeats = field(default_factory=Repeats)
+    carried: events.AgentCarried | None = None
+    """Set if it continues a session of an earlier run."""
 
     @property
     def in_session(self) -> Accounting:
@@ -76,6 +78,8 @@ class AgentProgress(Struct):
     steering: list[str] = []
     steers_read: int = 0
     """How many of those the model had been given before its latest reply."""
+    postponed: Payload | None = None
+    """The present attempt's latest valid result that was sent back because of steering."""
     has_answered: bool = False
     """Whether its result is final, though the operation may not have ended yet."""
     attachment: Attachment | None = None
@@ -99,6 +103,8 @@ class AgentProgress(Struct):
                     self.last_file = self.writing[event.call] = event.file
             case events.ToolEnded():
                 self._end_call(event)
+            case events.AgentPostponed():
+                self.postponed = event.value
             case events.AgentAnswered():
                 self.has_answered = True
             case events.AgentSaved():
@@ -108,7 +114,7 @@ class AgentProgress(Struct):
             case events.AgentPrepared():
                 self.prepared = event
             case events.AgentCarried():
-                self.attempts.append(Attempt(event.transcript, spent=event.spent, section=event.section))
+                self.attempts.append(Attempt(event.transcript, spent=event.spent, section=event.section, carried=event))
             case events.AgentStarted() if event.attempt > len(self.attempts):
                 self.attempts.append(Attempt(event.transcript, section=event.section, saved=event.saved))
             case events.AgentSetUp():
@@ -128,6 +134,7 @@ class AgentProgress(Struct):
                 self.ended_at = event.position
             case events.AgentRetrying():
                 self.attempts[-1].error, self.broken_replies, self.has_answered = event.error, 0, False
+                self.postponed = None
             case events.AgentAttached():
                 self.attachment = "held" if event.held else "working"
             case events.AgentReleased():

@@ -12,6 +12,8 @@ _SCRIPT_FAULTS = ("Bad option for ", "The script computed for over ")
 def from_format_1(event: Event) -> Event:
     """Add the fields of format 2, which format 1 only implied or stated in a message."""
     match event:
+        case events.RunCreated():
+            return replace(event, hashes_max_turns=True)
         case OperationRequested():
             return _with_policy(event)
         case events.OperationFailed() | events.RunFailed() | events.RunConcluded() if event.error:

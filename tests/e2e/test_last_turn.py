@@ -6,7 +6,7 @@ import pytest
 
 from piewf_protocol.methods import Steer
 from tests.support.apis.anthropic import Anthropic
-from tests.support.world import refusal, until
+from tests.support.world import bash, refusal, until
 
 NUMBER = {"type": "integer"}
 
@@ -62,6 +62,42 @@ def test_with_no_turn_left_the_paid_result_stands_and_the_run_says_so(world, ser
 
     assert (world.result(run), len(server.requests)) == ("early", 1)
     assert any("no turn left in which to read its last steering" in each for each in world.status(run).warnings)
+
+
+def is_warned_of_unfinished_steering(world, run):
+    return any("did not finish what its steering asked" in each for each in world.status(run).warnings)
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [({"maxTurns": 2}, [bash("true")]), ({"timeoutMs": 6000}, [bash("sleep 600")]), ({}, [bash("false")] * 6)],
+    ids=["turns", "time", "loop"],
+)
+def test_if_a_limit_ends_the_further_turns_the_earlier_result_stands(world, serve, options, steps):
+    server = serve(Anthropic())
+    world.value("return agent('Start the host.')")
+    server.requests.clear()
+    run = launch(world, "\n".join([results("early"), *steps]), retries=1, **options)
+
+    steer_in_turn(world, server, run, 0)
+
+    assert (world.result(run), len(server.requests)) == ("early", 1 + len(steps))
+    assert is_warned_of_unfinished_steering(world, run)
+
+
+@pytest.mark.cold
+def test_the_earlier_result_survives_a_crash_and_its_handle_goes_on(world, serve, gate):
+    server = serve(Anthropic())
+    script = (
+        "const it = agent.create({ name: 'it', maxTurns: 2 }); return [await it.send(args), await it.send('Next.')]"
+    )
+    run = world.launch(script, args="\n".join([results("early"), bash(gate.command), '@result {"result": "next"}']))
+    steer_in_turn(world, server, run, 0)
+    gate.reached()
+
+    world.crash()
+
+    assert world.result(run) == ["early", "next"] and is_warned_of_unfinished_steering(world, run)
 
 
 def test_a_steer_is_refused_once_the_result_is_final_though_the_agent_has_not_ended(world):

@@ -8,7 +8,7 @@ import pytest
 
 from piewf_protocol.events import FORMAT
 from piewf_protocol.methods import List
-from tests.stores.make import RETRO, retry_of
+from tests.stores.make import LIMITED, RETRO, retry_of
 from tests.support.dumps import Dump
 from tests.support.world import REPOSITORY
 
@@ -137,3 +137,14 @@ def test_the_runs_of_pi_extensible_workflows_in_the_same_store_are_left_alone(wo
     assert world.ctl("resume", theirs.name).stderr.startswith("RESUME_INCOMPATIBLE")
     world.output("doctor", "cleanup", "--yes")
     assert list(theirs.iterdir()) == [state]
+
+
+@over([store for store in STORES if store.name.endswith("-turns")])
+def test_agents_with_max_turns_are_recovered_and_reused_by_each_retry(world, expected):
+    world.resume(run := named(expected, "limited"), auto_approve=True)
+    assert world.result(run) == ["echo:one", "echo:two", "approved"]
+
+    for edit in ("// Edited.", "// Edited again."):
+        run = world.retry(run, script=LIMITED + edit, rerun=["ship"], auto_approve=True)
+        assert world.result(run) == ["echo:one", "echo:two", "approved"]
+    assert world.model.requests == []

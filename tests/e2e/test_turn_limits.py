@@ -1,10 +1,12 @@
 """`maxTurns` and repeated failing calls, in the real Pi with its default settings. Only the model is scripted."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from piewf_protocol.methods import GetTree
+from tests.e2e.governor.test_compaction_spend import Billing
 from tests.support.apis.anthropic import Anthropic
 from tests.support.apis.openai import Completions
 from tests.support.children import Child
@@ -50,6 +52,29 @@ def test_neither_a_refusal_nor_a_crash_changes_the_count_and_a_retry_goes_on(wor
     assert [request.turn for request in server.requests] == [0, 1, 1, 2]
     assert world.result(world.retry(run)).split() == ["0", "1", "late"]
     assert requests_told(server, "you are given 3 more turns")[4:] == [1, 1]
+
+
+@pytest.mark.parametrize(("limit", "told"), [(9, "given 9 more turns"), ("undefined", "as many turns as you need")])
+def test_raising_or_removing_the_limit_pays_for_nothing_again(world, serve, limit, told):
+    server = serve(Anthropic())
+    script = "return [await agent('Quick.', { maxTurns: %s }), await agent(args.task, { maxTurns: %s })]"
+    run = launch(world, *steps(5), '@result {"result": "Done."}', script=script % (2, 2))
+    assert world.wait(run).error.code == "AGENT_TURN_LIMIT"
+
+    assert world.result(world.retry(run, script=script % (limit, limit))) == ["echo:Quick.", "Done."]
+    assert [request.turn for request in server.requests] == [0, *range(6)]
+    assert requests_told(server, told) == [0, 0, 0, 1, 1, 1, 1]
+
+
+def test_a_new_agent_whose_first_reply_broke_off_is_not_told_of_more_turns(world, serve):
+    server = serve(api := Billing())
+    whole = api.stream
+    api.stream = lambda turn, usage: whole(replace(turn, fault="drop") if not api.bills else turn, usage)
+
+    run = launch(world, maxTurns=3)
+
+    assert world.result(run) == "echo:Work." and world.events(run, "agent.refused")[0]["paid"]
+    assert requests_told(server, "more turns") == [0, 0]
 
 
 def test_a_handles_turn_a_child_and_an_agent_file_each_have_their_own_limit(world, serve):

@@ -2,6 +2,7 @@
 
 A name that ends in `-policies` gets the runs whose calls have a `CallPolicy`, and a record of how they were retried.
 One that ends in `-nested` gets a retry that is in flight inside `workflow()`, after reusing a race.
+One that ends in `-turns` gets a run that waits for a person after agents with `maxTurns`.
 """
 
 import json
@@ -44,6 +45,10 @@ RACING = """
     }));
     if ((await checkpoint({ name: "ship", prompt: "Ship?", context: {} })) === "rejected") throw Error("rejected");
     return order;"""
+LIMITED = """
+    const handle = agent.create({ name: "h", maxTurns: 3 });
+    const results = [await agent("one", { maxTurns: 3 }), await handle.send("two")];
+    return [...results, await checkpoint({ name: "ship", prompt: "Ship?", context: {} })];"""
 RETRO = {"smoothness": "smooth", "intent": "Work.", "outcome": "Done."}
 RETRO |= {"learnings": [], "friction_points": [], "open_items": []}
 RERUNS = {"superseded": "check", "timers": "after"}
@@ -100,6 +105,10 @@ def fill_with_nested_retry(world):
     world.reaches(world.retry(run, rerun=["ship"]), "awaiting_input")
 
 
+def fill_with_turn_limits(world):
+    world.reaches(world.launch(LIMITED, name="limited", context=world.context(cwd=EVERYWHERE)), "awaiting_input")
+
+
 def retry_of(world, run, name):
     """Retry one of `RERUNS`. Return its result, the cause of each request, and the operations that it reused."""
     world.env["FIXED"] = "yes"
@@ -115,7 +124,8 @@ def main():
     kept = Path(__file__).with_name(sys.argv[1])
     with scratch_world(installed(os.environ)) as world:
         world.write(world.agent_folder / "pi-extensible-workflows" / "SYSTEM.md", "Do the task.")
-        {"policies": fill_with_policies, "nested": fill_with_nested_retry}.get(kept.name.split("-")[-1], fill)(world)
+        fillers = {"policies": fill_with_policies, "nested": fill_with_nested_retry, "turns": fill_with_turn_limits}
+        fillers.get(kept.name.split("-")[-1], fill)(world)
         runs = json.loads(world.output("list", "--all", "--json"))
         expected = {
             run["runId"]: {key: run[key] for key in ("workflowName", "state", "usage")}

@@ -86,7 +86,8 @@ class EarlierRuns:
             if await source.exists():
                 await journal.store_file(transcript, await source.read_bytes())
                 carried = partial(events.AgentCarried, path=agent.path, source=cached.run_id, transcript=transcript)
-                journal.append(carried(spent=attempt.spent, section=attempt.section))
+                out_of_turns = bool((error := cached.operation.error) and error.code == Code.AGENT_TURN_LIMIT)
+                journal.append(carried(spent=attempt.spent, section=attempt.section, out_of_turns=out_of_turns))
         if not cached.operation.remote:  # a worker's tools and paths are its own
             packed = journal.pack(resources, repeats=True)
             journal.append(msgspec.structs.replace(prepared, path=agent.path, resources=packed))

@@ -77,7 +77,7 @@ class _ParentSession:
         self.has_setup, self.send = session.has_setup, session.send
         self._dispatcher, self._parent = children.dispatcher, children.parent
         self._state, self._journal = children.dispatcher.state, children.dispatcher.journal
-        self._identities = Identities(self._parent.request)
+        self._identities = Identities(self._parent.request, hashes_max_turns=self._state.created.hashes_max_turns)
         self._known: set[str] = set()
         """The children that the model knew of before the session was resumed."""
 

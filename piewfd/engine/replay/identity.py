@@ -1,7 +1,7 @@
 """Computes an operation's identity: its scope, its kind, a digest of what it asks for, and its number among equals.
 
 Source positions and resolved settings are no part of it, so an edit elsewhere changes nothing.
-Identities are stored, and matched by later versions: the digest's recipe must never change.
+Identities are stored, and matched by later versions: the recipe for a stored run's digests must never change.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from piewf_protocol.events import OperationRequested, Turn
 from piewf_protocol.scope import scope_path
 from piewfd.engine.program import Call
 
-_NOT_HASHED = frozenset({"label", "phase", "timeoutMs", "retries", "fallbacks", "on"})
+_NOT_HASHED = frozenset({"label", "phase", "timeoutMs", "maxTurns", "retries", "fallbacks", "on"})
 
 
 class Identity(NamedTuple):
@@ -27,14 +27,15 @@ class Identity(NamedTuple):
 class Identities:
     """Computes the identities of one program's calls, which it must be given in order."""
 
-    def __init__(self, parent: OperationRequested | None = None) -> None:
+    def __init__(self, parent: OperationRequested | None = None, *, hashes_max_turns: bool = False) -> None:
         """A child's path goes on from its parent's."""
+        self._not_hashed = _NOT_HASHED - {"maxTurns"} if hashes_max_turns else _NOT_HASHED
         self._prefix, self._depth = (parent.path, len(parent.scope)) if parent else ("", 0)
         self._equals: Counter[str] = Counter()
         self._turns: dict[tuple[str, int], str] = {}
 
     def of(self, call: Call) -> Identity:
-        asked = {name: value for name, value in call.options.items() if name not in _NOT_HASHED}
+        asked = {name: value for name, value in call.options.items() if name not in self._not_hashed}
         asked = orjson.loads(msgspec.json.encode(asked))  # an integer wider than 64 bits is a float, as from a script
         if turn := call.turn:
             before = call.forked_from or Turn(turn.handle, turn.number - 1)

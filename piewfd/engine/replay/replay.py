@@ -63,7 +63,8 @@ class Replay:
     ) -> None:
         """`parent` is the operation that runs the program, unless it is the run's own."""
         self._state, self._log, self._lineage, self._parent = state, log, lineage, parent
-        self._identities = Identities(parent.request if parent else None)
+        request = parent.request if parent else None
+        self._identities = Identities(request, hashes_max_turns=state.created.hashes_max_turns)
         self._onward, self._back = Relocation.onward(state.created.borrowed), Relocation.back(state.created.borrowed)
         self._settled = parent.settled_children if parent else state.settled
         logged = parent.children if parent else [each for each in state.operations.values() if not each.request.parent]

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 import anyio
+import msgspec
 
 from piewf_protocol import events
 from piewf_protocol.agents import SPAWN_TOOL, Answered, SessionRequest, ToolSandbox
@@ -34,7 +35,8 @@ from piewfd.settings.options import seconds
 from piewfd.store import layout
 from piewfd.system.secrets import redact_failure
 
-_RETRYABLE = (Code.AGENT_FAILED, Code.AGENT_LOOPING, Code.AGENT_TIMEOUT, Code.AGENT_TURN_LIMIT, Code.RESULT_INVALID)
+_LIMITS = (Code.AGENT_LOOPING, Code.AGENT_TIMEOUT, Code.AGENT_TURN_LIMIT, Code.RESULT_INVALID)
+_RETRYABLE = (Code.AGENT_FAILED, *_LIMITS)
 _POWER_CUT = (
     "The machine stopped while you were working, and what you did after this point is missing from the conversation. "
     "Some of it may still have taken effect, so check before you repeat anything that is not safe to do twice."
@@ -113,6 +115,9 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
                 value = await _Attempt(request, context, resolver, resources, self._timeout, access).run()
                 break
             except WorkflowError as error:
+                if error.code in _LIMITS and (postponed := context.operation.agent.postponed):
+                    value = await _accept_postponed(postponed, error, context)
+                    break
                 is_retryable = error.code in _RETRYABLE and not isinstance(error, HookFailed)
                 if not is_retryable or len(context.operation.agent.attempts) > request.options.retries:
                     raise
@@ -121,6 +126,16 @@ class AgentHandler(Handler[AgentRequest, OperationContext]):
         if context.operation.request.turn:
             await handles.log_turn_end(context)
         return value
+
+
+async def _accept_postponed(result: events.Payload, limit: WorkflowError, context: OperationContext) -> Json:
+    """Fall back on the result that an agent gave before it read its steering, which is valid and paid for."""
+    context.emit(events.AgentAnswered(path=context.path))
+    context.warn(
+        f"`{context.operation.caption}` did not finish what its steering asked ({limit.code}), so its earlier result "
+        "stands. Any edits that it made since then are kept."
+    )
+    return msgspec.json.decode(await context.unpack(result))
 
 
 def _require_capabilities(options: AgentOptions, context: OperationContext) -> None:

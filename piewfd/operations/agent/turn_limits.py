@@ -24,9 +24,10 @@ class TurnLimits(NamedTuple):
 
     def notes(self) -> list[str]:
         """Return what the model should read before its next turn."""
-        notes, spent = [], self.attempt.spent.tokens
-        if self.max_turns and spent and not self.attempt.turns:  # An earlier run may have told it to finish.
-            notes.append(f"After {spent:,} tokens, you are given {self.max_turns} more turns for the task.")
+        notes, carried = [], self.attempt.carried
+        if carried and (self.max_turns or carried.out_of_turns):  # An earlier run may have told it to finish.
+            turns = f"{self.max_turns} more turns" if self.max_turns else "as many turns as you need"
+            notes.append(f"After {carried.spent.tokens:,} tokens, you are given {turns} for the task.")
         if loop := self.attempt.repeats.loop:
             notes.append(
                 f"By turn {loop.turn}, the same `{loop.tool}` call has failed {loop.failures} times, and nothing has "
@@ -47,6 +48,6 @@ class TurnLimits(NamedTuple):
             return WorkflowError(
                 Code.AGENT_TURN_LIMIT,
                 f"The agent had no result within its `maxTurns` of {self.max_turns}. "
-                "Retry the run to let it go on for as many again, or raise that limit.",
+                "Retry the run, and it goes on from there for as many again.",
             )
         return None

@@ -137,6 +137,7 @@ class TurnLoop:
             return agents.Verdict(error, misquoted=await anyio.to_thread.run_sync(misquoted_places, schema, value))
         if proposed.is_steered or self._has_unread_steering:
             if self._may_take_turn():
+                context.emit(events.AgentPostponed(path=context.path, value=context.pack(value)))
                 return agents.Verdict(_STEERED, is_postponed=True)
             self._warn_of_unread_steering()
         context.emit(events.AgentAnswered(path=context.path))

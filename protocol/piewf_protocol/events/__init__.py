@@ -59,6 +59,7 @@ Event = (
     | AgentPrompted
     | AgentReplied
     | AgentActive
+    | AgentPostponed
     | AgentAnswered
     | AgentSpent
     | ToolStarted

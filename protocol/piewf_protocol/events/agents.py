@@ -34,6 +34,8 @@ class AgentCarried(OperationEvent, frozen=True, kw_only=True, tag="agent.carried
     transcript: str
     spent: Accounting
     section: str | None = None
+    out_of_turns: bool = False
+    """Whether `maxTurns` had ended it, so that its model was told to finish."""
 
 
 class AgentStarted(OperationEvent, frozen=True, kw_only=True, tag="agent.started"):
@@ -93,6 +95,12 @@ class AgentReplied(OperationEvent, frozen=True, kw_only=True, tag="agent.replied
 
 class AgentActive(OperationEvent, frozen=True, kw_only=True, tag="agent.active"):
     """A reply is streaming or a tool is printing, though the agent has logged nothing else for a while."""
+
+
+class AgentPostponed(OperationEvent, frozen=True, kw_only=True, tag="agent.postponed"):
+    """A valid result is sent back, so that the agent reads new steering. It stands if a limit ends the attempt."""
+
+    value: Payload
 
 
 class AgentAnswered(OperationEvent, frozen=True, kw_only=True, tag="agent.answered"):

@@ -55,6 +55,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     dialect: Dialect = "pi"
     token_limit: int | None = None
     """The first value of `budget.total` in the first run of its lineage."""
+    hashes_max_turns: bool = False
+    """Whether `maxTurns` is part of a call's identity, as it is in a lineage that began in format 1."""
 
 
 class RunMoved(BaseEvent, frozen=True, kw_only=True, tag="run.moved"):

@@ -37,6 +37,14 @@ def test_a_subagent_is_steered_outlives_pi_and_is_read_afterwards(world, gate, o
     assert [each["id"] for each in pi.call("subagents_inspect", scope="all")] == [id]
 
 
+def test_a_subagent_has_no_more_than_its_max_turns(world, open_pi):
+    task = "\n".join(["Work", *[bash("echo turn >> log")] * 3])
+
+    ended = open_pi().call("subagents_run", prompt=task, maxTurns=2, mode="foreground")
+
+    assert (ended["error"]["code"], world.lines("log")) == ("AGENT_TURN_LIMIT", ["turn"] * 2)
+
+
 def test_subagents_answer_in_the_foreground_fail_are_limited_stopped_and_retried(world, open_pi):
     world.settings({"concurrency": 1})
     pi = open_pi()
