@@ -13,8 +13,9 @@ from piewf_protocol.base import Json
 from piewf_protocol.states import INACTIVE
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.governor.governor import Governor
+from piewfd.system.capture import Output, run_command
 from piewfd.system.linux import memory_file
-from piewfd.system.processes import PROCESS_TAG, Output, run_command
+from piewfd.system.processes import PROCESS_TAG
 from piewfd.system.secrets import redact
 from piewfd.views.notices.notify import NotifyTracker
 

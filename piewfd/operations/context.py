@@ -18,7 +18,8 @@ from piewfd.operations.agent.access import ModelAccess, Route
 from piewfd.operations.agent.children import ChildAgents
 from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.sandbox.confinement import SandboxPolicy
-from piewfd.system.processes import Output, sweep
+from piewfd.system.capture import Output
+from piewfd.system.processes import sweep
 
 Value = TypeVar("Value")
 

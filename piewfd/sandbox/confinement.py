@@ -17,8 +17,8 @@ from piewf_protocol import locations
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated, Sandbox, Worktree
 from piewfd.system.bubblewrap import BwrapConfig
+from piewfd.system.capture import run_command
 from piewfd.system.files import real_path
-from piewfd.system.processes import run_command
 from piewfd.workspaces.creation import is_private
 from piewfd.workspaces.sidecar import Sidecar
 

@@ -24,8 +24,8 @@ from piewfd.operations.agent.terminal.requests import AttachRequests
 from piewfd.operations.context import OperationContext, OverBudget, Pool
 from piewfd.operations.remote.wire import TaskSpec
 from piewfd.sandbox.confinement import SandboxPolicy
+from piewfd.system.capture import Output
 from piewfd.system.clock import now
-from piewfd.system.processes import Output
 from piewfd.system.secrets import redact
 from piewfd.worker.checkout import Checkout, WorkerFolders
 

@@ -10,8 +10,8 @@ from subprocess import DEVNULL
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Checkout
 from piewfd.system.bubblewrap import BwrapConfig
+from piewfd.system.capture import Output, capture
 from piewfd.system.linux import memory_file
-from piewfd.system.processes import Output, capture
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",

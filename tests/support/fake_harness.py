@@ -26,8 +26,8 @@ from piewfctl.demo.model import Request
 from piewfd.harnesses.catalog import Catalog
 from piewfd.harnesses.harness import Harness
 from piewfd.harnesses.pi.session_file import copy_through
+from piewfd.system.capture import Output, capture
 from piewfd.system.concurrency import unwrap_errors
-from piewfd.system.processes import Output, capture
 from tests.support.fake_model import ProviderError
 from tests.support.fake_transcript import Transcript, calls_of, text_of
 

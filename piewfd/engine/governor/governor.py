@@ -14,9 +14,9 @@ from piewfd.engine.governor.scheduler import Scheduler
 from piewfd.model.state import RunState
 from piewfd.operations.agent.access import Route
 from piewfd.settings.daemon import DaemonSettings
+from piewfd.system.capture import room_for_commands
 from piewfd.system.clock import midnight_after, now
 from piewfd.system.concurrency import Condition
-from piewfd.system.processes import room_for_commands
 
 _SESSION_AGENTS = 16
 _UNTRIED = Circuit()

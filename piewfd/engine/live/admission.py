@@ -23,8 +23,8 @@ from piewfd.model.state import RunState
 from piewfd.operations.context import OperationContext, OverBudget, Pool
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.journal import Journal
+from piewfd.system.capture import room_for_commands
 from piewfd.system.concurrency import Condition
-from piewfd.system.processes import room_for_commands
 
 _RUN_COMMANDS = 128
 

@@ -31,7 +31,7 @@ from piewfd.operations.process_tags import process_tag_of
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.sandbox.confinement import SandboxPolicy
-from piewfd.system.processes import Output
+from piewfd.system.capture import Output
 from piewfd.workspaces.dependencies.environment import relocate
 from piewfd.workspaces.git import without_repository_variables
 from piewfd.workspaces.sidecar import Sidecar

@@ -16,7 +16,7 @@ from piewfd.engine.replay.replay import Replay, TolerantReplay, Work
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.operations.run_context import StallLimit
-from piewfd.system.processes import Output
+from piewfd.system.capture import Output
 
 _EVICT_AFTER_SECONDS = 2
 _STALL_CHECKS = 10

@@ -8,7 +8,7 @@ from pathlib import Path
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.locations import Environment, expand_home, pi_install_folder
 from piewf_protocol.versions import NODE_VERSION, PI_VERSION, is_older
-from piewfd.system.processes import run_command
+from piewfd.system.capture import run_command
 
 VERSION_SECONDS = 10.0
 

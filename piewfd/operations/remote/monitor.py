@@ -33,9 +33,9 @@ from piewfd.operations.remote.wire import ActivityStatus, ProgressBatch, Protoco
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.worktrees import Worktrees
 from piewfd.store.layout import TRANSCRIPTS
+from piewfd.system.capture import Output
 from piewfd.system.concurrency import with_retries
 from piewfd.system.files import open_private
-from piewfd.system.processes import Output
 from piewfd.system.secrets import redact
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from piewfd.operations.handler import Handler
 from piewfd.operations.remote.wire import ENV_LIMIT, not_remote
 from piewfd.operations.shell.invocation import CommandOptions, ShellOptions, invoke, values_in
 from piewfd.settings.options import bad_option, read_options
-from piewfd.system.processes import Output
+from piewfd.system.capture import Output
 from piewfd.system.secrets import redact_output
 
 _KEPT = 8 * 1024  # from each end of a stream that was cut

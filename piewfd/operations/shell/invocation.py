@@ -3,12 +3,14 @@
 In a templated command, the value of `{{ env.NAME }}` may be secret, so it never enters the command's source.
 """
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 from pathlib import Path
 from subprocess import DEVNULL
-from typing import Literal
+from tempfile import NamedTemporaryFile
+from typing import IO, Literal
 
 import anyio
 
@@ -16,7 +18,8 @@ from piewf_protocol.base import VALUE_LIMIT, Message, QueueName
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.operations.context import OperationContext
 from piewfd.settings.options import Milliseconds, Text, seconds
-from piewfd.system.processes import PROCESS_TAG, Output, capture
+from piewfd.system.capture import Output, capture, with_descriptors
+from piewfd.system.processes import PROCESS_TAG
 from piewfd.workspaces.git import without_repository_variables
 
 _INTERPRETERS = {"sh": ["/bin/sh", "-c", "--"], "bash": ["bash", "-c", "--"], "python": ["python3", "-c"]}
@@ -61,14 +64,14 @@ async def invoke(context: OperationContext, command: str, options: CommandOption
     credentials, stdin = options.credentials if options.sandboxed else launcher, DEVNULL
     env = environment(context, own, credentials, leaves_sandbox=context.sandbox.is_on and not options.sandboxed)
     bwrap = await context.sandbox.of_work(context.worktree) if options.sandboxed else None
-    async with AsyncExitStack() as stack:
+    with ExitStack() as stack:
         if options.input is not None:
-            file = await stack.enter_async_context(anyio.NamedTemporaryFile(prefix="piewf-"))
-            await file.write(options.input.encode())
-            await file.seek(0)
-            stdin = file.wrapped.fileno()
+            file = stack.enter_context(await with_descriptors(_temporary_file, output))
+            await anyio.to_thread.run_sync(file.write, options.input.encode())
+            file.seek(0)
+            stdin = file.fileno()
             if options.input_variable:
-                env[options.input_variable] = name = str(file.wrapped.name)
+                env[options.input_variable] = name = file.name
                 bwrap = bwrap and bwrap.with_access("read", Path(name))
         arguments = [*_INTERPRETERS[options.language], command]
         if bwrap:
@@ -77,6 +80,11 @@ async def invoke(context: OperationContext, command: str, options: CommandOption
         return await capture(
             arguments, output, cwd=context.cwd, env=env, limit=VALUE_LIMIT, stdin=stdin, seconds=timeout
         )
+
+
+def _temporary_file() -> IO[bytes]:
+    Path(os.devnull).open().close()  # Out of descriptors, `tempfile` would say that it finds no usable folder.
+    return NamedTemporaryFile(prefix="piewf-")
 
 
 def environment(

@@ -17,8 +17,8 @@ from anyio import to_thread
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewfd.system.bubblewrap import BwrapConfig
+from piewfd.system.capture import run_command
 from piewfd.system.files import printable, real_path, remove_tree
-from piewfd.system.processes import run_command
 
 _HIDDEN = ("scratch", "blank")
 

@@ -15,8 +15,8 @@ import anyio
 from anyio import to_thread
 
 from piewfd.system.bubblewrap import BwrapConfig
+from piewfd.system.capture import run_command
 from piewfd.system.files import printable, real_path
-from piewfd.system.processes import run_command
 from piewfd.workspaces.dependencies.copies import Copier, building, discard_draft
 from piewfd.workspaces.dependencies.environment import fallback_venv, tool_links
 from piewfd.workspaces.dependencies.inventory import Inventory

@@ -15,7 +15,7 @@ from piewf_protocol.settings import Settings
 from piewf_protocol.terminal import Pane
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.system.processes import run_command
+from piewfd.system.capture import run_command
 
 _ANSWER_SECONDS = 10
 _WIDE_COLUMNS = 160

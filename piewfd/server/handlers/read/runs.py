@@ -16,8 +16,8 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.server.handlers.guards import require_owner
 from piewfd.server.peer import Peer
+from piewfd.system.capture import descriptor_limit
 from piewfd.system.clock import now
-from piewfd.system.processes import descriptor_limit
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import as_listed, status, summary
 from piewfd.views.status.tree import tree

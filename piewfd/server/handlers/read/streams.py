@@ -22,7 +22,7 @@ from piewfd.model.operation import Operation
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
-from piewfd.system.processes import Output
+from piewfd.system.capture import Output
 from piewfd.system.secrets import redact_output
 
 _OUTPUT_POLL_SECONDS = 0.05
