@@ -19,6 +19,7 @@ const STUCK = [
   ["/tmp/tmp.Xk3aPq91Lm: not found", "/tmp/tmp.bbQzTTrwoe: not found"],
   ["Full output: /tmp/pi-bash-0a1b2c3d4e5f6071.log", "Full output: /tmp/pi-bash-ffe1b2c3d4e5f607.log"],
   ["<Job object at 0x7f3a2c1d9e50>", "<Job object at 0x7fb01d44a110>"],
+  ["request 3f2a1b4c-0d5e-4f60-8a7b-9c0d1e2f3a4b", "request 77aa1b4c-1d5e-4f60-9a7b-9c0d1e2f3aff"],
   ["(node:4121) Warning", "(node:4188) Warning"],
 ];
 const ADVANCING = [

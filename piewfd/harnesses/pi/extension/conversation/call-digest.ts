@@ -11,6 +11,7 @@ const INCIDENTAL = new RegExp(
     /\b([dD]uration|[eE]lapsed)\w*"?[:= ]+[\d.]+/, // duration_ms: 4.2
     /(?<![\d:])\d\d?:\d\d(:\d\d([.,]\d+)?|\.\d+)/, // 17:03:59.120, 00:01.52
     /\b(1[7-9]|2\d)\d{8}(\d{3}){0,3}(\.\d+)?\b/, // Unix time
+    /\b[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\b/, // UUIDs, as of a request
     /\b0x[\da-f]{8,}|\b(pid|PID|node)[:= ]+\d+|\bpytest-\d+|\btmp\.?\w{6,}/, // addresses, processes and numbered folders
   ]
     .map(({ source }) => source)
