@@ -41,6 +41,8 @@ class TurnLoop:
     limits: TurnLimits
     _steers_handed_over: int = field(default=0, init=False)
     """How many steering messages a custom transport has been given. It decides by itself when they are read."""
+    _is_request_paid: bool = field(default=False, init=False)
+    """Whether the request in flight has cost anything yet."""
 
     async def run(self) -> Json:
         """Handle events until the session has its final result, and return that."""
@@ -89,7 +91,7 @@ class TurnLoop:
             case agents.Opened():
                 self._log_opening(event)
             case agents.Metered():
-                self.log_spending(event.spent)
+                self._is_request_paid |= self.log_spending(event.spent)
             case agents.SystemPrompt():
                 context.emit(events.AgentPrompted(path=path, system_prompt=context.pack(event.text, repeats=True)))
             case agents.Responding():
@@ -102,9 +104,11 @@ class TurnLoop:
                 self.log_spending(event.spent)
                 self.access.replied()
             case agents.Refused():
-                is_governed = await self.access.refused(event, paid=self.log_spending(event.spent))
+                self._is_request_paid |= self.log_spending(event.spent)
+                is_governed = await self.access.refused(event, paid=self._is_request_paid)
                 session.send(agents.Retry() if is_governed and not self._is_held else agents.Proceed())
             case agents.Gate():
+                self._is_request_paid = False
                 await self._open_gate(event, sent_notes)
             case agents.Warned():
                 context.warn(event.message)

@@ -32,7 +32,7 @@ import { ChildTools } from "./children.ts";
 import { CONTINUE, CUT_OFF, NOT_RUN } from "./prompts.ts";
 import { ProviderErrors } from "./provider.ts";
 import { malformation, ResultValidator } from "./result-validator.ts";
-import { createSession, type SessionExtras, sessionUsage } from "./session.ts";
+import { createSession, meterRepliesEarly, type SessionExtras, sessionUsage } from "./session.ts";
 import { Terminal } from "./terminal.ts";
 import * as transcript from "./transcript.ts";
 
@@ -206,6 +206,7 @@ export class Conversation {
     agent.subscribe((event) => this.#observe(event));
     session.subscribe((event) => this.#observeNested(event));
     session.subscribe(activityReporter(this.#exchange));
+    meterRepliesEarly(session, this.#exchange);
 
     const hasUser = this.#terminal !== undefined;
     if (hasUser) this.#validator.isSteered = () => session.getSteeringMessages().length > 0;

@@ -88,11 +88,29 @@ export function recordSummaryUsage(session: AgentSession, reply: AssistantMessag
   reply.usage = { ...NO_TOKENS, totalTokens: 0, cost: { ...NO_TOKENS, total: 0 } };
 }
 
-/** Total a session's tokens and cost as Pi does, but with reasoning tokens and without a handle's other turns. */
-export function sessionUsage(session: AgentSession): Accounting {
+/** Report what a reply has cost as soon as the provider says, since a blocked or killed host never saves that reply. */
+export function meterRepliesEarly(session: AgentSession, exchange: Exchange): void {
+  let isMetered = false;
+  session.agent.subscribe((event) => {
+    if (event.type === "message_start") isMetered = false;
+    if (isMetered || event.type !== "message_update" || event.message.role !== "assistant") return;
+    isMetered = true;
+    const { api, usage } = event.message;
+    // Other APIs, and gateways that say nothing of the cache, may begin with an estimate.
+    if (api !== "anthropic-messages" || usage.cacheRead + usage.cacheWrite === 0) return;
+    exchange.send({ type: "metered", spent: sessionUsage(session, usage) });
+  });
+}
+
+/**
+ * Total a session's tokens and cost as Pi does, but with reasoning tokens and without a handle's other turns.
+ * `unsaved` is that of a reply which is still streaming.
+ */
+export function sessionUsage(session: AgentSession, ...unsaved: Usage[]): Accounting {
   const usages = sectionEntries(session.sessionManager)
     .map((entry) => (entry.type === "message" ? entry.message : entry))
-    .flatMap((spender) => ("usage" in spender && spender.usage ? [spender.usage] : []));
+    .flatMap((spender) => ("usage" in spender && spender.usage ? [spender.usage] : []))
+    .concat(unsaved);
   const total = (of: (usage: Usage) => number | undefined) => usages.reduce((sum, each) => sum + (of(each) || 0), 0);
   return {
     // An extension's provider may estimate, and the daemon counts whole tokens.

@@ -1,6 +1,7 @@
-"""Every summary that a provider bills reaches the run's spend, whatever becomes of the compaction."""
+"""Every request that a provider bills reaches the run's spend, whatever becomes of its reply or its compaction."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -85,3 +86,35 @@ def test_a_summary_that_a_crash_aborts_is_counted_when_the_run_goes_on(world, la
     until(lambda: not alive(host))
     world.result(run)
     assert (len(api.bills), counted(world, run)) == (6, sum(api.bills))
+
+
+class Streaming(Billing):
+    """Begins each reply's first block before it pauses. After `@drop` it is overloaded in mid-stream."""
+
+    def stream(self, turn, usage):
+        start, block, *rest = super().stream(replace(turn, fault=None), usage)
+        overloaded = server_sent(json.loads(self.error(529, "Overloaded").body))
+        return iter([start + block, *([overloaded] if turn.fault else rest)])
+
+
+def test_a_reply_that_a_killed_host_never_saved_is_counted(world, serve):
+    server = serve(api := Streaming())
+    run = world.launch('await agent("Work.\\n@hold rest")')
+    until(lambda: world.events(run, "agent.spent"))
+    world.host.kill()
+    until(lambda: len(api.bills) == 2)
+    server.release("rest")
+
+    world.result(run)
+    assert counted(world, run) == sum(api.bills)
+
+
+def test_replies_that_are_paid_for_and_then_overloaded_are_not_asked_for_without_end(world, serve):
+    serve(api := Streaming())
+    world.write(
+        world.agent_folder / "settings.json",
+        {"defaultProvider": "strict", "defaultModel": "echo", "retry": {"enabled": False}},
+    )
+    run = world.ended('await agent("Work.\\n@drop")')
+
+    assert (world.status(run).state, len(api.bills), counted(world, run)) == ("failed", 4, sum(api.bills))
