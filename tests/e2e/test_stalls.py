@@ -3,9 +3,8 @@
 import json
 import time
 
-from tests.e2e.governor.test_compaction_spend import FILLS_THE_CONTEXT, SMALL_MODEL, SUMMARY, Billing
-
 from tests.support.apis.server import server_sent
+from tests.support.compaction import FILLS_THE_CONTEXT, SMALL_MODEL, SUMMARY, Billing
 from tests.support.graphs import dot, node
 from tests.support.world import bash
 

@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 
 import pytest
-from tests.e2e.governor.test_compaction_spend import Billing
 
 from piewf_protocol.methods import GetTree
 from tests.support.apis.anthropic import Anthropic
 from tests.support.apis.openai import Completions
 from tests.support.children import Child
+from tests.support.compaction import Billing
 from tests.support.world import bash, until
 
 ONE = "return agent(args.task, args.options)"
