@@ -10,14 +10,14 @@ import { splitOffFolder } from "./layout.ts";
 
 const MAX_MARKS = 4;
 
-type Block = { type?: string; text?: string; cache_control?: object; cachePoint?: object; toolResult?: object };
+type Block = { type?: string; text?: string; cache_control?: object; cachePoint?: object };
 type Message = { role: string; content?: string | Block[] | null };
 type Payload = { tools?: Block[]; system?: string | Block[]; messages?: Message[] };
 
 /** Replace Pi's cache key, which is its session's ID, so that like agents reach the same cache. */
-export function shareCacheKey(payload: unknown, sessionId: string | undefined, key: string): void {
-  if (!isObject(payload) || !sessionId) return;
-  for (const name of ["prompt_cache_key", "promptCacheKey"]) if (payload[name] === sessionId) payload[name] = key;
+export function shareCacheKey(payload: unknown, sessionId: string, key: () => string): void {
+  if (!isObject(payload)) return;
+  for (const name of ["prompt_cache_key", "promptCacheKey"]) if (payload[name] === sessionId) payload[name] = key();
 }
 
 /** Mark the end of the shared system prompt, and the end of the conversation that this turn continues. */

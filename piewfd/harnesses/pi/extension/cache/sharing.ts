@@ -14,22 +14,21 @@ import { cacheKeyOf, prefixesOf } from "./prefixes.ts";
 export class CacheSharing {
   readonly #session: AgentSession;
   readonly #exchange: Exchange;
-  #cacheKey = "";
   #isResponseAwaited = false;
 
   constructor(session: AgentSession, exchange: Exchange) {
     const { agent } = session;
     this.#session = session;
     this.#exchange = exchange;
+    let shown: AgentMessage[] = [];
     wrapTransformContext(agent, (transform) => async (messages, signal) => {
       const noted = withMovesAsNotes(messages);
-      const shown = (await transform?.(noted, signal)) ?? noted;
-      this.#cacheKey = cacheKeyOf(shown);
+      shown = (await transform?.(noted, signal)) ?? noted;
       return this.#hasCache ? withFirstFolderLast(shown, messages) : shown;
     });
     wrapOnPayload(agent, (onPayload) => async (original, model) => {
       const payload = (await onPayload?.(original, model)) ?? original;
-      shareCacheKey(payload, session.sessionId, this.#cacheKey);
+      shareCacheKey(payload, session.sessionId, () => cacheKeyOf(shown));
       markSharedPrefixes(payload);
       return payload;
     });
