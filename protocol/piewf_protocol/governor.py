@@ -38,6 +38,11 @@ class Account(Message, frozen=True):
     model: str | None = None
     """A `provider/id`. Rate limits and quotas apply to one model, and a login, an outage and credit to all."""
 
+    @property
+    def name(self) -> str:
+        """What messages call it: the model if it is one, and else the provider."""
+        return self.model or self.provider
+
 
 class ProviderState(Message, frozen=True):
     """The present load and health of one account, or of a model that is limited."""

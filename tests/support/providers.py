@@ -26,7 +26,7 @@ def add_provider(world, name, **changes):
 
 
 def states(world):
-    return {each.account.model or each.account.provider: each for each in world.call(GetProviders()).providers}
+    return {each.account.name: each for each in world.call(GetProviders()).providers}
 
 
 def waits_on(world, run, kind):

@@ -113,7 +113,7 @@ def providers(client: Client, options: Namespace) -> None:
     print_table([head, *map(_provider_row, machine.providers)])
     for each in machine.providers:
         if each.detail:
-            print(printable(f"\n{each.account.model or each.account.provider} said: {each.detail}", keep="\n"))
+            print(printable(f"\n{each.account.name} said: {each.detail}", keep="\n"))
     return None
 
 
@@ -121,8 +121,7 @@ def _provider_row(provider: ProviderState) -> tuple[str, ...]:
     account, state = provider.account, provider.state.replace("_", " ")
     requests = f"{provider.requests} of {provider.window}" if provider.window else str(provider.requests)
     until = local_time(provider.until, seconds=True) if provider.until else ""
-    name = account.model or account.provider
-    return name, state, requests, str(provider.waiting), until, account.credential, account.address
+    return account.name, state, requests, str(provider.waiting), until, account.credential, account.address
 
 
 def usage(client: Client, options: Namespace) -> None:

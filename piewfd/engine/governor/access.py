@@ -287,7 +287,7 @@ class GovernedAccess:
             return self._governor.unblock(route)
         raise WorkflowError(
             Code.PROVIDER_UNAVAILABLE,
-            f"{scope.model or scope.provider} is unavailable until {local_time(circuit.until)} ({circuit.detail}). "
+            f"{scope.name} is unavailable until {local_time(circuit.until)} ({circuit.detail}). "
             f"That is past `max_wait_seconds` in daemon.toml, which is {limit:g}. "
             "Retry the run then, or give the agent `fallbacks`.",
         )

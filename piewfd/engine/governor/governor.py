@@ -154,11 +154,11 @@ class Governor:
         circuit = self.circuit(scope)
         if circuit.trouble:
             place = f" at {scope.address}" if circuit.trouble == "unreachable" else ""
-            message = f"{scope.model or scope.provider} {_DESCRIPTIONS[circuit.trouble]}{place} ({circuit.detail})."
+            message = f"{scope.name} {_DESCRIPTIONS[circuit.trouble]}{place} ({circuit.detail})."
             return Delay(circuit.trouble, message, scope.provider, circuit.until, circuit.resets, scope.model)
         for scope in self.scopes(route):
             if (window := self.circuit(scope).window) and self.requests[scope] >= window:
-                message = f"{scope.model or scope.provider} {_DESCRIPTIONS['rate_limit']}."
+                message = f"{scope.name} {_DESCRIPTIONS['rate_limit']}."
                 return Delay("rate_limit", message, scope.provider, model=scope.model)
         return None
 
