@@ -87,8 +87,8 @@ class Exchange:
         if self.ended.is_set():
             return
         if self._is_agent:
-            is_before_turn = isinstance(response, Gate) and response.before == "turn"
-            self.is_at_rest, self._rest_ends_at = is_before_turn, math.inf
+            self.is_at_rest = isinstance(response, Gate) and response.before == "turn"
+            self._rest_ends_at = math.inf
         self._responses.append(response)
         self._changed.notify_all()
         if isinstance(response, wire.FinalResponse):

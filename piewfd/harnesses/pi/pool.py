@@ -135,7 +135,7 @@ class HostPool:
             if pooled.key == key and pooled.usable and not (pooled.host and pooled.host.is_blocked):
                 return pooled
         pooled = _PooledHost(key)
-        self._tasks.start_soon(self._supervise, key, pooled, name="agent host")
+        self._tasks.start_soon(self._supervise, pooled, name="agent host")
         self._pooled.append(pooled)
         return pooled
 
@@ -146,7 +146,7 @@ class HostPool:
         for surplus in sorted(idle, key=lambda other: other.scope.deadline)[:-IDLE_HOSTS]:
             surplus.retire()
 
-    async def _supervise(self, key: _HostKey, pooled: _PooledHost) -> None:
+    async def _supervise(self, pooled: _PooledHost) -> None:
         async def retire_on_cancellation() -> None:
             try:
                 await anyio.sleep_forever()
@@ -158,7 +158,7 @@ class HostPool:
                 watch.start_soon(retire_on_cancellation)
                 with pooled.scope:
                     for _ in range(_STARTS):
-                        if not isinstance(error := await self._run(key, pooled), KilledAtStart):
+                        if not isinstance(error := await self._run(pooled), KilledAtStart):
                             break
                     pooled.failure = error.failure if error else None
                 watch.cancel_scope.cancel()
@@ -166,9 +166,9 @@ class HostPool:
             pooled.start_finished.set()
             self._pooled.remove(pooled)
 
-    async def _run(self, key: _HostKey, pooled: _PooledHost) -> WorkflowError | None:
+    async def _run(self, pooled: _PooledHost) -> WorkflowError | None:
         """Start a host and serve it until it ends. Return the error if it could not start."""
-        error = None
+        key, error = pooled.key, None
         try:
             await anyio.to_thread.run_sync(make_private_folder, self._folder)  # A logout removes it.
             async with started(key.pi, dict(key.env), key.cwd, self._folder) as (process, channel, status):

@@ -68,7 +68,7 @@ class Watchdog:
         """Return the error for work that loses this host. It is excused only if other work is known to be the cause."""
         is_cut_off = self.turns_work_away and not exchange.is_at_rest
         if self._is_bystander(exchange):
-            return HostBlocked(f"The Pi that hosts agents was blocked by {self._cause()}.", is_cut_off=is_cut_off)
+            return HostBlocked(self._blocked_message(), is_cut_off=is_cut_off)
         return HostLost(otherwise, is_cut_off=is_cut_off and exchange is not self._culprit())
 
     def dismiss(self, number: int) -> bool:
@@ -118,7 +118,7 @@ class Watchdog:
             self._kill()
             return
         exchange.send(Abort())
-        exchange.mark_lost(self.loss_for(exchange, f"The Pi that hosts agents was blocked by {self._cause()}."))
+        exchange.mark_lost(self.loss_for(exchange, self._blocked_message()))
 
     def _work(self) -> dict[int, Exchange]:
         """Return the exchanges that wait on the host. A pin does only once it is aborted."""
@@ -136,3 +136,6 @@ class Watchdog:
         assert self._blockage
         culprit = self._culprit()
         return self._blockage.describe(culprit.requester.name if culprit else None)
+
+    def _blocked_message(self) -> str:
+        return f"The Pi that hosts agents was blocked by {self._cause()}."

@@ -15,6 +15,7 @@ import { cachedProject } from "../project/project.ts";
 import { requireModel } from "../session/models.ts";
 import { loadForAgent } from "../session/resources.ts";
 import { createBashTool, isIndirect, isWorkflowTool, sandboxedTools } from "../session/tools.ts";
+import { modelSpec } from "../util.ts";
 import type { Accounting, RunAgent } from "../wire.ts";
 import { openTranscript, sectionEntries } from "./transcript.ts";
 
@@ -40,7 +41,7 @@ export async function createSession(
   { customTools = [], extensionFactories = [], resultTool = plainResultTool, transcript }: SessionExtras = {},
 ): Promise<AgentSession> {
   const project = await exchange.waitFor(cachedProject(request.project));
-  await exchange.waitFor(refreshIfStale(project.runtime, request.model.split("/")[0] ?? ""));
+  await exchange.waitFor(refreshIfStale(project.runtime, modelSpec(request.model).provider));
   const modelRuntime = await exchange.waitFor(project.runtimeForSession());
   const model = await exchange.waitFor(requireModel(modelRuntime, request.model));
   // The request lists what it needs from packages, so Pi need not search them again for every agent.
