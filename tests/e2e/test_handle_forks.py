@@ -1,15 +1,11 @@
 """`handle.fork()`: many conversations that go on from one. Only the model is scripted."""
 
-import json
 from pathlib import Path
 
 from tests.support.apis.anthropic import Anthropic
+from tests.support.pi import tool
 from tests.support.scripts import heard, turn
 from tests.support.world import bash
-
-
-def tool(name, **arguments):
-    return f"@tool {name} {json.dumps(arguments)}"
 
 
 def requests_for(world, name):

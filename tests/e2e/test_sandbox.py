@@ -13,6 +13,7 @@ from piewf_protocol import locations
 from piewf_protocol.methods import Stop
 from tests.support.children import Child
 from tests.support.graphs import command, configured, hook, node, on_branch
+from tests.support.pi import tool
 from tests.support.tmux import Shell
 from tests.support.world import bash, refusal, until
 
@@ -42,10 +43,6 @@ def shell(text, **options):
 
 def agent(*turns, **options):
     return "agent({}, {})".format(json.dumps("\n".join(["Work.", *turns])), json.dumps(options))
-
-
-def tool(name, **arguments):
-    return f"@tool {name} {json.dumps(arguments)}"
 
 
 def results(world):
