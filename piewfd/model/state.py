@@ -277,6 +277,7 @@ class RunState(msgspec.Struct):
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
             case events.WorktreeCommitted() | events.WorktreeRolledBack():
                 worktree = self.worktrees[event.name]
+                worktree = replace(worktree, landed=None, carried=worktree.landed or worktree.carried)
                 self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
                 if isinstance(event, events.WorktreeRolledBack):
                     del self.rollbacks[event.name]
@@ -284,6 +285,10 @@ class RunState(msgspec.Struct):
                     self._credit_commit(event)
             case events.WorktreeRestarted():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], **asdict(event.start))
+            case events.WorktreeLanded():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], landed=event.landed)
+            case events.WorktreeDropped():
+                self.worktrees[event.name] = replace(self.worktrees[event.name], dropped=True)
             case events.RollbackPlanned():
                 self.rollbacks[event.rollback.worktree] = event.rollback
             case events.ArtifactsKept():

@@ -19,6 +19,7 @@ from piewfd.system.files import NotText, make_folder, read_bounded, replace_file
 MAX_CONCURRENCY = 16
 
 _SELECTORS = ("tools", "skills", "extensions")
+_Command = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 class _ProjectFile(Message, frozen=True):
@@ -31,7 +32,8 @@ class _ProjectFile(Message, frozen=True):
     skills: list[str] | UnsetType = UNSET
     extensions: list[str] | UnsetType = UNSET
     extension_settings: dict[str, Json] | UnsetType = UNSET
-    worktree_setup: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | UnsetType | None = UNSET
+    worktree_setup: _Command | UnsetType | None = UNSET
+    land_check: _Command | UnsetType | None = UNSET
     retention: Retention | UnsetType = UNSET
 
 

@@ -7,6 +7,7 @@ from msgspec import UNSET, Raw
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Accounting, Budget, Dimension, Usage
 from piewf_protocol.errors import Failure, NextStep
+from piewf_protocol.landing import Landed
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
@@ -34,6 +35,18 @@ class Advice(Message, frozen=True):
     """For a shell. A word in capitals, such as TEXT, is for the person to fill in."""
 
 
+class LastCommand(Message, frozen=True):
+    """How the last command in a worktree ended."""
+
+    title: str
+    number: int
+    """As `piewfctl logs` takes it."""
+    exit_code: int | None
+    """None if it did not exit by itself."""
+    is_stale: bool = False
+    """Whether an agent has changed files since."""
+
+
 class WorktreeSummary(Message, frozen=True):
     name: str
     path: str
@@ -41,6 +54,10 @@ class WorktreeSummary(Message, frozen=True):
     changed: bool
     snapshot: str | None = None
     """The commit of the user's own uncommitted files that the branch starts with, if it does."""
+    last_command: LastCommand | None = None
+    landed: Landed | None = None
+    dropped: bool = False
+    """Whether `path` and `branch` are removed."""
 
 
 class AgentReference(Message, frozen=True):
@@ -313,6 +330,15 @@ class Deletion(Message, frozen=True):
     workflow_name: str
     deleted: bool
     """In a dry run, whether it would be."""
+    reason: str | None = None
+    """Why it is kept."""
+
+
+class Dropped(Message, frozen=True):
+    """Whether one worktree was dropped."""
+
+    name: str
+    dropped: bool
     reason: str | None = None
     """Why it is kept."""
 

@@ -48,6 +48,7 @@ class Settings(Message, frozen=True, omit_defaults=False):
     extensions: list[str] = []
     extension_settings: dict[str, Json] = {}
     worktree_setup: str | None = None
+    land_check: str | None = None
     retention: Retention = Retention()
     sources: dict[str, str] = {}
     """For each setting that a file sets, the path of the last such file."""

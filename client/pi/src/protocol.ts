@@ -13,6 +13,7 @@ export interface Methods {
   "resume": [Resume, RunResult];
   "subagent.run": [RunSubagent, RunResult];
   "subagent.retry": [RetrySubagent, RunResult];
+  "land": [Land, RunResult];
   "respond": [Respond, Responded];
   "pause": [Pause, RunResult];
   "stop": [Stop, Stopped];
@@ -20,6 +21,7 @@ export interface Methods {
   "restart": [Restart, AgentStatus];
   "attach.pane": [AttachInPane, Pane];
   "delete": [Delete, Deletion];
+  "drop": [Drop, Dropped[]];
   "action.list": [ListActions, OfferedActions];
   "action.run": [RunAction, null];
   "action.answer": [AnswerDialog, Accepted];
@@ -308,6 +310,21 @@ export interface Diff {
   notes?: string[];
 }
 
+/** Remove an ended run's worktrees and branches, and keep its log. `force` also drops what the log lacks. */
+export interface Drop {
+  runId: string;
+  worktrees?: string[];
+  force?: boolean;
+  context?: Context;
+}
+
+/** Whether one worktree was dropped. */
+export interface Dropped {
+  name: string;
+  dropped: boolean;
+  reason?: string;
+}
+
 /** What a dry run has simulated. */
 export interface DryRun {
   agents: Record<string, number>;
@@ -446,6 +463,33 @@ export interface IdlePeriod {
   until?: number;
 }
 
+/** Start a run that lands an ended run's worktrees, one after another. It fails unless all of them land. */
+export interface Land {
+  foreground?: boolean;
+  wait?: boolean;
+  autoApprove?: boolean;
+  context?: Context;
+  runId: string;
+  worktrees?: string[];
+  onto?: string;
+  check?: string;
+  resolve?: boolean;
+  budget?: unknown;
+  keepCommits?: boolean;
+  message?: string;
+  pr?: boolean;
+  idempotencyKey?: string;
+}
+
+/** Where a worktree's changes have gone. */
+export interface Landed {
+  tip: string;
+  onto: string;
+  commit: string | null;
+  check?: string;
+  pullRequest?: string;
+}
+
 /** A row of the timeline: a phase, a scope or an operation, grouped as in the tree. */
 export interface Lane {
   id: string;
@@ -478,6 +522,14 @@ export interface Lane {
   exitCode?: number;
   variables?: string[];
   answer?: string;
+}
+
+/** How the last command in a worktree ended. */
+export interface LastCommand {
+  title: string;
+  number: number;
+  exitCode: number | null;
+  isStale?: boolean;
 }
 
 /** Start a run of `script` or `scriptPath`. A launch that is refused creates no run. */
@@ -1040,4 +1092,7 @@ export interface WorktreeSummary {
   branch: string;
   changed: boolean;
   snapshot?: string;
+  lastCommand?: LastCommand;
+  landed?: Landed;
+  dropped?: boolean;
 }

@@ -46,6 +46,7 @@ class WorktreeOptions(Message, frozen=True, forbid_unknown_fields=True):
     excluded: list[str] = []
     author_name: str | None = None
     author_email: str | None = None
+    scratch: bool = False
 
 
 class _Recorded(NamedTuple):
@@ -112,6 +113,8 @@ class Worktrees:
             author_name=options.author_name,
             author_email=options.author_email,
             started_from=options.base,
+            launch_branch=base.branch or (checkout.branch if (checkout := self._state.created.checkout) else None),
+            scratch=options.scratch,
         )
         return await self._checkouts.create(worktree)
 

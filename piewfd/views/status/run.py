@@ -16,7 +16,6 @@ from piewf_protocol.results import (
     RunResult,
     Status,
     Summary,
-    WorktreeSummary,
 )
 from piewf_protocol.states import ENDED
 from piewf_protocol.timeline import RunOverview
@@ -28,6 +27,7 @@ from piewfd.views.failures.reports import failure_report, nulls
 from piewfd.views.files import pretty
 from piewfd.views.notices.delivery import delivery
 from piewfd.views.status.blockers import blockers, need_of, run_display_state
+from piewfd.views.worktrees import worktrees
 
 
 def status(
@@ -141,13 +141,6 @@ def _why_no_value(run: RunState) -> Failure | None:
         code, blocker = Code.CANCELLED if run.state == "interrupted" else Code.BUDGET_EXHAUSTED, next(blockers(run))
         return Failure(code, blocker.message, next_step=blocker.next_step, before_command=blocker.before_command)
     return run.error
-
-
-def worktrees(run: RunState) -> list[WorktreeSummary]:
-    return [
-        WorktreeSummary(name, each.root, each.branch, each.tip != each.base, each.base if each.snapshot else None)
-        for name, each in run.worktrees.items()
-    ]
 
 
 def agent_status(run: RunState, agent: Operation, directory: Path, now: int | None) -> AgentStatus:

@@ -20,7 +20,8 @@ from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.status.blockers import blockers, run_display_state
 from piewfd.views.status.rows import Grouping, Row
-from piewfd.views.status.run import summary, worktrees
+from piewfd.views.status.run import summary
+from piewfd.views.worktrees import worktrees
 
 _TEXT_LENGTH = 500
 _LOG_LENGTH = 200

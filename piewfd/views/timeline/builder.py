@@ -22,8 +22,9 @@ from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.failures.reports import nulls
 from piewfd.views.status.blockers import blockers, run_display_state
 from piewfd.views.status.rows import Grouping, Row
-from piewfd.views.status.run import summary, worktrees
+from piewfd.views.status.run import summary
 from piewfd.views.timeline.lanes import CommitAttribution, OperationHistory, Predecessors, lane_of
+from piewfd.views.worktrees import worktrees
 
 _AFFECTS_ALL_OPERATIONS = events.RunRecovered | events.RunResumed | events.RunConcluded | events.BudgetChanged
 _INTERRUPTS_TOOLS = events.AgentRestarted | events.AgentReleased | events.AgentDeferred

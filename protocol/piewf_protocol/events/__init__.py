@@ -90,6 +90,8 @@ Event = (
     | WorktreeRolledBack
     | WorktreeCommitted
     | WorktreeSaved
+    | WorktreeLanded
+    | WorktreeDropped
     | ArtifactsKept
 )
 

@@ -7,6 +7,7 @@ from msgspec import field
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Usage
 from piewf_protocol.graph import ShellCommand
+from piewf_protocol.landing import Landed
 from piewf_protocol.settings import SessionTools, Settings
 
 
@@ -162,6 +163,16 @@ class Worktree(Message, frozen=True):
     """What a power cut brings it back to, if not simply to `tip`."""
     pending: bool = False
     """Whether `branch` is behind `tip`, because a person has checked it out or committed to it."""
+    launch_branch: str | None = None
+    """The user's branch when it was made, which it lands on by default."""
+    scratch: bool = False
+    """Whether a landing made it only to run a check in, so that it holds nobody's work."""
+    landed: Landed | None = None
+    """Its latest landing, unless it has been committed to since."""
+    carried: Landed | None = None
+    """An earlier landing, whose changes the next one leaves out."""
+    dropped: bool = False
+    """Whether its folder and its branch are removed. Using it again checks it out anew."""
 
 
 class WorktreeStart(Message, frozen=True):

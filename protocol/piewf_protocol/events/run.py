@@ -41,6 +41,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     ancestry: Ancestry | None = None
     idempotency_key: str | None = None
     subagent: bool = False
+    lands: str | None = None
+    """For a landing, the run whose worktrees it lands."""
     compiled: Payload | None = field(default=None, name="blueprint")
     """For a graph, the `CompiledGraph` that is run. `source` is then the graph's file as written."""
     goal: str | None = None

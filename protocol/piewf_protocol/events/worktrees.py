@@ -10,6 +10,7 @@ from piewf_protocol.events.base import (
     Worktree,
     WorktreeStart,
 )
+from piewf_protocol.landing import Landed
 from piewf_protocol.scope import Scope
 
 
@@ -77,6 +78,19 @@ class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):
 
     name: str
     saved: SavedFiles | None = None
+
+
+class WorktreeLanded(BaseEvent, frozen=True, kw_only=True, tag="worktree.landed"):
+    """Its changes are on the target branch, or in a pull request. Every run that has the worktree logs this."""
+
+    name: str
+    landed: Landed
+
+
+class WorktreeDropped(BaseEvent, frozen=True, kw_only=True, tag="worktree.dropped"):
+    """Its folder and its branch are removed. Every run that has the worktree logs this."""
+
+    name: str
 
 
 class ArtifactsKept(BaseEvent, frozen=True, kw_only=True, tag="artifacts.kept"):

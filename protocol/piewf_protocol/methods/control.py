@@ -7,7 +7,7 @@ from msgspec import Meta
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.base import Json
 from piewf_protocol.methods.base import Context, Method, Name, RunId
-from piewf_protocol.results import Accepted, AgentStatus, Deletion, Responded, RunResult, Stopped
+from piewf_protocol.results import Accepted, AgentStatus, Deletion, Dropped, Responded, RunResult, Stopped
 from piewf_protocol.terminal import Attached, Pane
 
 
@@ -86,6 +86,17 @@ class Delete(Method[Deletion], frozen=True, kw_only=True):
 
     method = "delete"
     run_id: RunId
+    force: bool = False
+    context: Context = Context()
+
+
+class Drop(Method[list[Dropped]], frozen=True, kw_only=True):
+    """Remove an ended run's worktrees and branches, and keep its log. `force` also drops what the log lacks."""
+
+    method = "drop"
+    run_id: RunId
+    worktrees: list[str] = []
+    """Their names. By default, all of them."""
     force: bool = False
     context: Context = Context()
 

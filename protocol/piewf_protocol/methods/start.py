@@ -131,6 +131,28 @@ class RetrySubagent(Start, frozen=True, kw_only=True):
     idempotency_key: Name | None = None
 
 
+class Land(Start, frozen=True, kw_only=True):
+    """Start a run that lands an ended run's worktrees, one after another. It fails unless all of them land."""
+
+    method = "land"
+    run_id: RunId
+    worktrees: list[str] = []
+    """Their names, in the order to land them in. By default, all that have changes."""
+    onto: str | None = None
+    """The target branch. By default it is the branch of the launch."""
+    check: str | None = None
+    """The command that must pass on each commit. By default it is the `landCheck` setting."""
+    resolve: bool = False
+    """Have an agent mend a conflict or a failing check."""
+    budget: Json = None
+    keep_commits: bool = False
+    """Land a commit for each step, and not one for each worktree."""
+    message: str | None = None
+    pr: bool = False
+    """Open a pull request for each, and leave the target where it is."""
+    idempotency_key: Name | None = None
+
+
 class Wait(Method[RunResult], frozen=True, kw_only=True):
     """Wait until the run ends, is interrupted or runs out of budget, and return its result."""
 
