@@ -39,9 +39,7 @@ def last_commands(run: RunState) -> dict[str, LastCommand]:
             continue
         if each.is_agent and each.effects.changes:
             edited.add(name)
-        elif (
-            each.request.kind == "shell" and (each.starts or each.outcome) and not each.request.scope[-1].kind == "hook"
-        ):
+        elif each.request.kind == "shell" and (each.starts or each.outcome) and each.request.scope[-1].kind != "hook":
             found[name] = LastCommand(each.title, each.number, each.exit_code if each.value else None, name in edited)
     return found
 
