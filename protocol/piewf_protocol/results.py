@@ -425,6 +425,8 @@ class FileChange(Message, frozen=True):
     added: int
     removed: int
     binary: bool = False
+    old_path: str | None = None
+    """Where it was, if it has been renamed."""
 
 
 class WorktreeDiff(Message, frozen=True):

@@ -375,6 +375,7 @@ export interface FileChange {
   added: number;
   removed: number;
   binary?: boolean;
+  oldPath?: string;
 }
 
 /** A function that an extension registers for workflows. `input` and `output` are JSON Schemas. */
