@@ -212,6 +212,13 @@ class Blocker(Message, frozen=True):
     name: str | None = None
     prompt: str | None = None
     context: Json = None
+    """A checkpoint's context. If `context_cut`, it is only the start of that, as text."""
+    context_cut: bool = False
+    """Whether the context is too long to send. `artifact` has all of it, as the `context` of `path`."""
+    path: str | None = None
+    """The operation that asks."""
+    worktree: str | None = None
+    """The worktree that it asks in. `diff` of `@NAME` has the changes so far."""
     choices: list[str] = []
     proposal_id: str | None = None
     proposed: Budget | None = None

@@ -17,7 +17,7 @@ DisplayState = OperationStatus | Literal["awaiting_input", "stalled", "looping",
 GROUP_KINDS = ("phase", "scope")
 ATTACHMENT_LABELS: dict[Attachment, str] = {"held": "held", "working": "in a pane"}
 
-ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command"]
+ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command", "context"]
 
 
 class ToolCall(Message, frozen=True):

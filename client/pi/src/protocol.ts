@@ -184,6 +184,9 @@ export interface Blocker {
   name?: string;
   prompt?: string;
   context?: unknown;
+  contextCut?: boolean;
+  path?: string;
+  worktree?: string;
   choices?: string[];
   proposalId?: string;
   proposed?: Partial<Record<"agentLaunches" | "costUsd" | "durationMs" | "tokens", Partial<Record<"hard" | "soft", number>>>>;
@@ -394,7 +397,7 @@ export interface FunctionEntry {
 /** Return a text of the operation at `path`, such as its prompt, or else the run's own script or result. */
 export interface GetArtifact {
   runId: string;
-  kind: "command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript" | "output";
+  kind: "command" | "context" | "prompt" | "result" | "script" | "systemPrompt" | "transcript" | "output";
   path?: string;
   agent?: string;
   commands?: string[];
@@ -513,7 +516,7 @@ export interface Lane {
   queue?: string;
   worker?: string;
   error?: Failure;
-  artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
+  artifacts?: ("command" | "context" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
   change?: string;
   accounting?: Accounting;
   model?: string;
@@ -659,7 +662,7 @@ export interface Node {
   lastLine?: string;
   exitCode?: number;
   until?: number;
-  artifacts?: ("command" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
+  artifacts?: ("command" | "context" | "prompt" | "result" | "script" | "systemPrompt" | "transcript")[];
 }
 
 /** One failure for which a script received `null`. */

@@ -88,11 +88,13 @@ def _delay_blocker(run: RunState, delay: Delay) -> Blocker:
 
 def question_blocker(run: RunState, question: QuestionAsked) -> Blocker:
     """Describe an open checkpoint or question, with the command that answers it."""
-    kind = run.operations[question.path].request.kind
+    asking = run.operations[question.path]
+    kind = asking.request.kind
     answer = "--approve (or --reject)" if kind == "checkpoint" else "--text TEXT"
     command = f"piewfctl respond {run.short_id} {option('--name', question.name)} {answer}"
     blocker = _with_command(kind, f"{question.name!r} waits for an answer", command)
     blocker = replace(blocker, name=question.name, prompt=question.prompt, context=question.context)
+    blocker = replace(blocker, context_cut=question.context_cut, path=asking.path, worktree=asking.worktree)
     return replace(blocker, choices=question.choices, shorthands=question.shorthands, freeform=question.freeform)
 
 

@@ -150,6 +150,8 @@ class QuestionAsked(OperationEvent, frozen=True, kw_only=True, tag="question.ask
     """The name to answer it by: the script's name for it, then `name#2` and so on."""
     prompt: str
     context: Json = None
+    context_cut: bool = False
+    """Whether `context` is only the start of the request's, as text."""
     choices: list[str] = []
     shorthands: dict[str, str] = {}
     """Other ways to give a choice, in lower case."""
