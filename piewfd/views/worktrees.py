@@ -8,7 +8,7 @@ from piewfd.model.state import RunState
 
 def worktrees(run: RunState) -> list[WorktreeSummary]:
     """Summarise the run's worktrees, in the order in which it asked for them."""
-    commands = last_commands(run)
+    commands, to_land = last_commands(run), {each.name for each in landable(run)}
     return [
         WorktreeSummary(
             each.name,
@@ -19,6 +19,8 @@ def worktrees(run: RunState) -> list[WorktreeSummary]:
             last_command=commands.get(each.name),
             landed=each.landed,
             dropped=each.dropped,
+            launch_branch=each.launch_branch,
+            landable=each.name in to_land,
         )
         for each in _in_order(run)
     ]

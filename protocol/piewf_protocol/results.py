@@ -58,6 +58,10 @@ class WorktreeSummary(Message, frozen=True):
     landed: Landed | None = None
     dropped: bool = False
     """Whether `path` and `branch` are removed."""
+    launch_branch: str | None = None
+    """The branch that it lands on by default."""
+    landable: bool = False
+    """Whether `land` takes it when given no names."""
 
 
 class AgentReference(Message, frozen=True):

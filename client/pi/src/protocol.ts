@@ -1099,4 +1099,6 @@ export interface WorktreeSummary {
   lastCommand?: LastCommand;
   landed?: Landed;
   dropped?: boolean;
+  launchBranch?: string;
+  landable?: boolean;
 }
