@@ -24,11 +24,12 @@ from piewfd.server.handlers.read import artifacts
 from piewfd.server.handlers.read.exports import dot_of
 from piewfd.server.handlers.read.runs import fresh, list_runs
 from piewfd.server.peer import Peer
-from piewfd.server.web.report import Redactor, Request, Response, write_report
+from piewfd.server.web.report import Request, Response, write_report
 from piewfd.server.web.switch import PageService
 from piewfd.settings import files
 from piewfd.system.clock import now
 from piewfd.system.concurrency import Locks
+from piewfd.system.secrets import Redactor
 from piewfd.views.diff.patches import combine_patches, files_in, logged_patch, notes_on_sharing
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.blockers import storage_blocker

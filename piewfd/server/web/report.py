@@ -1,8 +1,7 @@
 """Writes a report: the web page as one file, with every response that it could ask for, and without secrets."""
 
 import base64
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -10,14 +9,13 @@ import msgspec
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Failure
-from piewf_protocol.locations import Environment
 from piewf_protocol.results import Diff
 from piewf_protocol.timeline import GraphImage, Timeline
 from piewf_protocol.tree import Artifact
 from piewfd.server.web.document import document
 from piewfd.server.web.markdown import render
 from piewfd.system.files import replace_file
-from piewfd.system.secrets import SHORTEST_SECRET, is_secret
+from piewfd.system.secrets import Redactor
 from piewfd.views.agents import Transcript
 
 Response = Artifact | Transcript | Diff | GraphImage | Failure
@@ -26,58 +24,6 @@ Request = tuple[str, str | None]
 
 _COMMAND_LENGTH = 16 * 1024
 _TEXT_LENGTH = 1024 * 1024
-_ASSIGNMENT = re.compile(r"""(?<![A-Z0-9_])(([A-Z][A-Z0-9_]*)=(?:\\?["'])?)(?![$(`])([^\s"'\\]+)""")
-_LOGIN = re.compile(r"(://[^\s/:@]*):[^\s/@]+@")
-
-
-class Redactor:
-    """A redactor of the secrets in some environments, of passwords in URLs, and of `SECRET=value` assignments.
-
-    It also finds a secret that a view has escaped, split into lines or truncated.
-    """
-
-    def __init__(self, environments: Iterable[Environment]) -> None:
-        names = {
-            form: f"${name}"
-            for env in environments
-            for name, value in env.items()
-            for part in (value, *value.splitlines())  # A diff or a transcript may separate its lines.
-            if is_secret(name, part)
-            for form in (part, msgspec.json.encode(part).decode()[1:-1])
-        }
-        self._secrets = sorted(names.items(), key=lambda each: -len(each[0]))  # One may contain another.
-
-    def redact_text(self, text: str) -> str:
-        """Replace each secret in a text with `$NAME`."""
-        for secret, name in self._secrets:
-            text = text.replace(secret, name)
-        *cut_short, rest = text.split("…")
-        text = "…".join([*map(self._redact_cut_secret, cut_short), rest])
-        return _ASSIGNMENT.sub(_redact_assignment, _LOGIN.sub(r"\1:$PASSWORD@", text))
-
-    def redact_json(self, value: Json) -> Json:
-        """Redact every string in a JSON value, except for the keys of objects."""
-        match value:
-            case str():
-                return self.redact_text(value)
-            case list():
-                return [self.redact_json(each) for each in value]
-            case dict():
-                return {key: self.redact_json(each) for key, each in value.items()}
-        return value
-
-    def _redact_cut_secret(self, text: str) -> str:
-        """Redact the start of a secret at the end of a truncated text, such as a title."""
-        for secret, name in self._secrets:
-            if (start := text.rfind(secret[:SHORTEST_SECRET])) >= 0 and secret.startswith(text[start:]):
-                return text[:start] + name
-        return text
-
-
-def _redact_assignment(assignment: re.Match[str]) -> str:
-    """Redact `NAME=value`, as `env` or `cat .env` prints it, if it looks like a secret in any environment."""
-    before, name, value = assignment.groups()
-    return f"{before}${name}" if is_secret(name, value) else assignment[0]
 
 
 def write_report(output: Path, timeline: Timeline, responses: Mapping[Request, Response], redactor: Redactor) -> int:

@@ -1,6 +1,6 @@
 import pytest
 
-from piewfd.server.web.report import Redactor
+from piewfd.system.secrets import Redactor
 
 
 @pytest.mark.parametrize(
