@@ -1,5 +1,6 @@
 """Follows a run in the terminal until it ends or needs a resume, asks its questions, and reports its result."""
 
+import base64
 import os
 import select
 import signal
@@ -11,16 +12,22 @@ from functools import partial
 
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.methods import GetStatus, Respond, Start, Stop, Wait
+from piewf_protocol.methods import GetDiff, GetStatus, Respond, Start, Stop, Wait
 from piewf_protocol.results import Blocker, RunResult
 from piewfctl.client import Client
 from piewfctl.parameters import json_text
+from piewfctl.patches import for_terminal
 from piewfctl.progress.display import show
+from piewfctl.questions import change_summary, context_lines, whole_context
 from piewfctl.text import advised, print_json, simulated, tell, totals
 
 _POLL_SECONDS = 0.5
 _PASTE_SECONDS = 0.05
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
+
+_Reader = Callable[[str], str | None]
+_Views = dict[str, Callable[[], None]]
+"""What a person can ask to see before answering, by what they type for it."""
 
 
 def start_and_report(client: Client, start: Start) -> None:
@@ -69,7 +76,7 @@ def follow_existing(client: Client, run: str) -> RunResult:
 
 def _follow(client: Client, run_id: str, since: int) -> RunResult:
     ask = partial(_ask_question, client, run_id) if can_ask() else None
-    show(client.events(run_id, follow=True), since, ask)
+    show(client.events(run_id, follow=True), since, ask, partial(_changes_at, client, run_id))
     return client.call(Wait(run_id=run_id))
 
 
@@ -136,7 +143,7 @@ def _ask_proposal(client: Client, run_id: str) -> None:
     waiting = _pending_proposal(client, run_id)
     if can_ask():
         tell(f"Raise the budget to {json_text(waiting.proposed)}?")
-        if (approved := _ask_approval(lambda: True)) is not None:
+        if (approved := _ask_approval(partial(_read_line, still_open=lambda: True))) is not None:
             context = client.context()
             client.call(Respond(run_id=run_id, proposal_id=waiting.proposal_id, approved=approved, context=context))
             if approved:
@@ -146,40 +153,61 @@ def _ask_proposal(client: Client, run_id: str) -> None:
     raise WorkflowError(Code.BUDGET_EXHAUSTED, message)
 
 
+def _open_question(client: Client, run_id: str, name: str) -> Blocker | None:
+    return next((each for each in client.call(GetStatus(run_id=run_id)).waiting_on if each.name == name), None)
+
+
+def _changes_at(client: Client, run_id: str, name: str) -> list[str]:
+    return change_summary(client, run_id, question) if (question := _open_question(client, run_id, name)) else []
+
+
 def _ask_question(client: Client, run_id: str, name: str) -> None:
     """Ask a checkpoint or question, and send the answer. Stop asking if it is answered elsewhere."""
-
-    def still_open() -> Blocker | None:
-        return next((each for each in client.call(GetStatus(run_id=run_id)).waiting_on if each.name == name), None)
-
+    still_open = partial(_open_question, client, run_id, name)
     if (question := still_open()) is None:
         return
-    tell(f"\n{name}: {question.prompt}")
-    if question.context is not None:
-        tell(json_text(question.context, indent=2))
-    approved = _ask_approval(still_open) if question.kind == "checkpoint" else None
-    text = _ask_text(question, still_open) if question.kind == "ask" else None
+    about = [*context_lines(run_id, question), *change_summary(client, run_id, question)]
+    tell("\n".join([f"\n{name}: {question.prompt}", *about]).expandtabs())
+    views: _Views = {}
+    if question.worktree:
+        views["/diff"] = partial(_show_patch, client, run_id, question.worktree)
+    if question.context_cut:
+        views["/context"] = lambda: tell(whole_context(client, run_id, question).expandtabs())
+    if views:
+        tell(f"Type {' or '.join(views)} to see it here.")
+    read = partial(_read_answer, still_open=still_open, views=views)
+    approved = _ask_approval(read) if question.kind == "checkpoint" else None
+    text = _ask_text(question, read) if question.kind == "ask" else None
     if approved is not None or text is not None:
         client.call(Respond(run_id=run_id, name=name, approved=approved, text=text))
     else:
         tell(f"\n{question.message}" if still_open() else "\nIt was answered elsewhere.")
 
 
-def _ask_approval(still_open: Callable[[], object]) -> bool | None:
-    while (line := _read_line("Approve? [y/n] ", still_open)) is not None:
+def _show_patch(client: Client, run_id: str, worktree: str) -> None:
+    found = client.call(GetDiff(run_id=run_id, node=f"@{worktree}", context=client.context()))
+    for each in found.worktrees:
+        sys.stderr.buffer.write(for_terminal(base64.b64decode(each.patch_base64 or "")))
+        sys.stderr.flush()
+    for note in found.notes if found.worktrees else ["No changes.", *found.notes]:
+        tell(note)
+
+
+def _ask_approval(read: _Reader) -> bool | None:
+    while (line := read("Approve? [y/n] ")) is not None:
         if line.lower() in _YES_OR_NO:
             return _YES_OR_NO[line.lower()]
     return None
 
 
-def _ask_text(question: Blocker, still_open: Callable[[], object]) -> str | None:
+def _ask_text(question: Blocker, read: _Reader) -> str | None:
     choices = question.choices
     numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
     for number, choice in numbered.items():
         tell(f"  {number}. {choice}")
     if choices and question.freeform:
         tell("  Or write an answer of your own.")
-    while (line := _read_line("> ", still_open)) is not None:
+    while (line := read("> ")) is not None:
         if line in choices or line.lower() in question.shorthands:
             return line
         if line in numbered:
@@ -187,6 +215,16 @@ def _ask_text(question: Blocker, still_open: Callable[[], object]) -> str | None
         if line and (question.freeform or not choices):
             return line
     return None
+
+
+def _read_answer(prompt: str, still_open: Callable[[], object], views: _Views) -> str | None:
+    """Read lines, and show each of the `views` that is asked for, until one is an answer."""
+    while (line := _read_line(prompt, still_open)) in views:
+        try:
+            views[line]()
+        except WorkflowError as error:  # The question can be answered all the same.
+            tell(str(error))
+    return line
 
 
 def _read_line(prompt: str, still_open: Callable[[], object]) -> str | None:

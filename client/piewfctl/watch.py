@@ -1,8 +1,9 @@
 """Fetches and draws the two views of `piewfctl watch`: one run, or all runs. Users' text is cleaned here."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from rich import get_console
@@ -16,6 +17,7 @@ from piewf_protocol.states import ENDED, FINISHED, INACTIVE, NEEDS_PERSON
 from piewf_protocol.tree import GROUP_KINDS, DisplayState, Fact, Node, Reason, Tally, Tree
 from piewfctl.client import Client
 from piewfctl.progress.terminal import spinner
+from piewfctl.questions import MOST_SUMMARISED, change_lines, diff_advice
 from piewfctl.text import budget_lines, cache_figures, cells, first_line, plain, printable
 
 # The terminal widths from which a line has room for each column.
@@ -135,8 +137,9 @@ def reason_sentences(reason: Reason) -> list[Sentence]:
     sentences = [Sentence(plain(first_line(reason.message)), colour)]
     if reason.command and reason.before_command and "\n" not in reason.message:
         sentences = [Sentence(plain(reason.before_command), colour, printable(reason.command))]
-    if reason.kind == "ask" and len(reason.advice) > 1:
-        sentences = [_advice_sentence(each, colour) for each in reason.advice]
+    answers = [each for each in reason.advice if each.command.startswith("piewfctl respond ")]
+    if reason.kind == "ask" and len(answers) > 1:
+        sentences = [_advice_sentence(each, colour) for each in answers]
     if reason.kind in ("checkpoint", "ask") and reason.details:
         sentences.insert(0, Sentence(plain(first_line(reason.details[0])), "bold"))
     is_actionable = reason.needs_person or reason.kind in (*ENDED, "nulls", "legacy")
@@ -192,6 +195,7 @@ _ENDED_RUNS = 5
 _BUSIEST = 3
 _MAX_EXPLAINED = 100
 _LEAST_OPERATIONS = 40
+_DIFF_PERIOD_MS = 5000
 _PRIORITY = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2, "queued": 0}
 _WORKING = ("running", "retrying", "stalled", "looping")
 
@@ -207,6 +211,8 @@ class RunView:
     """One run: its line, its budget, its tree, its last logs and why it is in its state."""
 
     tree: Tree
+    changes: Sequence[list[Sentence]] = ()
+    """What has changed in each worktree that has an open question."""
 
     @property
     def is_final(self) -> bool:
@@ -221,6 +227,7 @@ class RunView:
         foot = [Text(f"· {plain(first_line(log))}", "dim") for log in tree.logs[-2:]]
         foot += [Text(f"! {plain(first_line(warning))}", "yellow") for warning in tree.warnings[-2:]]
         reasons = [_reason_block(reason, layout) for reason in tree.why if reason.kind != "running"]
+        reasons += [_block(sentences, layout) for sentences in self.changes]
         most = max(1, height // 2 - 1) if height else None
         explanation = [Text(), *(_blocks_that_fit(reasons, most) or reasons[0][:most])] if reasons else []
         if height:
@@ -268,7 +275,16 @@ View = RunView | AllRunsView
 
 def fetch_run(run_id: str, client: Client, height: int | None) -> View:
     limit = None if height is None else max(height, _LEAST_OPERATIONS)
-    return RunView(client.call(GetTree(run_id=run_id, limit=limit, why=True)))
+    tree = client.call(GetTree(run_id=run_id, limit=limit, why=True))
+    asked_in = dict.fromkeys(each.worktree for each in tree.waiting_on[:MOST_SUMMARISED] if each.worktree)
+    return RunView(tree, [_changes(client, run_id, name, tree.at // _DIFF_PERIOD_MS) for name in asked_in])
+
+
+@lru_cache(MOST_SUMMARISED)
+def _changes(client: Client, run_id: str, worktree: str, period: int) -> list[Sentence]:
+    """Fetch a worktree's totals once in a `period`, since a `diff` costs far more than a tree."""
+    totals = Sentence(plain(change_lines(client, run_id, worktree)[0]))
+    return [totals, _advice_sentence(diff_advice(run_id, worktree))]
 
 
 def fetch_all_runs(client: Client, height: int | None) -> View:
@@ -333,9 +349,13 @@ def _holds_work(node: Node) -> bool:
 
 
 def _reason_block(reason: Reason, layout: Layout, indent: str = "") -> Block:
-    """Draw a reason. On a screen its sentences wrap, and break before their command rather than within it."""
+    return _block(reason_sentences(reason), layout, indent)
+
+
+def _block(sentences: list[Sentence], layout: Layout, indent: str = "") -> Block:
+    """Draw sentences. On a screen they wrap, and break before their command rather than within it."""
     lines = []
-    for words, style, command in reason_sentences(reason):
+    for words, style, command in sentences:
         if layout.width is None or not layout.is_screen:
             lines.append(Text(indent + words + command, style, overflow=NEVER_CUT if command else None))
             continue

@@ -8,6 +8,7 @@ import msgspec
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationCompleted, Payload, QuestionAsked
+from piewf_protocol.formats import context_text
 from piewfd.model.state import RunState
 from piewfd.operations.handler import Handler
 from piewfd.operations.local import LocalContext
@@ -17,6 +18,7 @@ from piewfd.system.clock import sleep_until
 
 _NAME_LIMIT = 200
 _DETAIL_BYTES = 4 * 1024
+_PREVIEW_LENGTH = 2000
 
 
 class QuestionRequest(Message, frozen=True):
@@ -44,10 +46,8 @@ class AskHandler(Handler[QuestionRequest, LocalContext]):
             raise bad_option(cls.kind, "its name cannot hold a NUL character, since no command line could answer it")
         if len(question.prompt.encode()) > cls.prompt_bytes:
             raise bad_option(cls.kind, "the prompt is limited to 1 KB for checkpoint(), and to 64 KB for ask()")
-        if len(msgspec.json.encode(question.choices or question.context)) > _DETAIL_BYTES:
-            raise bad_option(
-                cls.kind, f"its {'choices are' if question.choices else 'context is'} limited to 4 KB of JSON"
-            )
+        if len(msgspec.json.encode(question.choices)) > _DETAIL_BYTES:
+            raise bad_option(cls.kind, "its choices are limited to 4 KB of JSON")
         return question
 
     async def run(self) -> str | None:
@@ -59,6 +59,8 @@ class AskHandler(Handler[QuestionRequest, LocalContext]):
         if context.open_question is None:
             fields = msgspec.structs.asdict(self.request)
             del fields["timeout_ms"]
+            if preview := _preview(self.request.context):
+                fields |= {"context": preview, "context_cut": True}
             context.emit(QuestionAsked(path=context.path, name=name, **fields))
         question = context.open_question
         assert question
@@ -76,6 +78,13 @@ class CheckpointHandler(AskHandler):
 
     kind = "checkpoint"
     prompt_bytes = 1024
+
+
+def _preview(context: Json) -> str | None:
+    """Return the start of a context as text, if it is too long for every status and notice to carry."""
+    if len(msgspec.json.encode(context)) <= _DETAIL_BYTES or len(text := context_text(context)) <= _PREVIEW_LENGTH:
+        return None
+    return f"{text[:_PREVIEW_LENGTH]}…"
 
 
 def auto_approve(state: RunState, journal: Journal, name: str) -> None:

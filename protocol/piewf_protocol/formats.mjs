@@ -103,3 +103,25 @@ export function cacheUseOf(/** @type {Spent} */ spent, exact = false) {
   if (!("tokens" in spent)) return cacheUse(spent.cacheRead, spent.cacheWrite, spent.input, exact);
   return spent.cache ? cacheUse(spent.cache.read, spent.cache.write, spent.cache.uncached, exact) : "";
 }
+
+/** Formats a checkpoint's context, one field a line. Text stays as it is, since JSON makes a diff unreadable. */
+export function contextText(/** @type {unknown} */ context) {
+  if (context === null || context === undefined || typeof context === "string") return context ?? "";
+  const hasFields = typeof context === "object" && (!Array.isArray(context) || hasLines(context));
+  return hasFields ? fieldLines(context, "").join("\n") : JSON.stringify(context);
+}
+
+/** @type {(value: unknown, indent: string) => string[]} */
+function fieldLines(value, indent) {
+  if (typeof value === "string") return value.replace(/\n$/, "").split("\n").map((line) => indent + line);
+  return Object.entries(value ?? {}).flatMap(([key, each], index) => {
+    const label = `${indent}${Array.isArray(value) ? index + 1 : key}:`;
+    if (hasLines(each)) return [label, ...fieldLines(each, `${indent}  `)];
+    return `${label} ${typeof each === "string" ? each : JSON.stringify(each)}`;
+  });
+}
+
+/** @type {(value: unknown) => boolean} */
+function hasLines(value) {
+  return typeof value === "string" ? value.includes("\n") : Object.values(value ?? {}).some(hasLines);
+}

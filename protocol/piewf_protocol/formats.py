@@ -3,9 +3,10 @@
 `formats.mjs` does the same for the Pi extension and the web page. Both must pass `tests/formats.json`.
 """
 
+import json
 import math
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from piewf_protocol.budget import Threshold
@@ -103,3 +104,32 @@ def cache_use(read: int, written: int, uncached: int, exact: bool = False) -> st
 def _round(number: float) -> int:
     """Round a half upward, as JavaScript does."""
     return math.floor(number + 0.5)
+
+
+def context_text(context: object) -> str:
+    """Format a checkpoint's context, one field a line. Text stays as it is, since JSON makes a diff unreadable."""
+    if context is None or isinstance(context, str):
+        return context or ""
+    return "\n".join(_field_lines(context)) if isinstance(context, dict) or _has_lines(context) else _one_line(context)
+
+
+def _field_lines(value: object, indent: str = "") -> Iterator[str]:
+    if not isinstance(value, dict | list):
+        yield from (indent + line for line in str(value).removesuffix("\n").split("\n"))
+        return
+    for name, each in value.items() if isinstance(value, dict) else enumerate(value, 1):
+        if _has_lines(each):
+            yield f"{indent}{name}:"
+            yield from _field_lines(each, f"{indent}  ")
+        else:
+            yield f"{indent}{name}: {_one_line(each)}"
+
+
+def _has_lines(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_lines, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and "\n" in value
+
+
+def _one_line(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))

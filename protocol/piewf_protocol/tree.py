@@ -102,6 +102,8 @@ class Reason(Message, frozen=True):
     """The command that the message ends with, if it does."""
     before_command: str | None = None
     """The message up to that command."""
+    question: str | None = None
+    """The name of the checkpoint or question that it is about, as in the tree's `waiting_on`."""
 
 
 class Legacy(Message, frozen=True):

@@ -43,7 +43,33 @@ def test_a_foreground_run_asks_on_the_terminal_and_gives_way_to_an_answer_from_e
     terminal.expect("Completed")
 
     assert json.loads(world.finish(terminal.process).stdout) == ["rejected", "y", "approved"]
-    assert "Ship it?" in terminal.shown and '"commit": "abc"' in terminal.shown
+    assert "Ship it?" in terminal.shown and "commit: abc" in terminal.shown
+
+
+def test_the_prompt_shows_the_patch_and_a_long_context_on_request(world):
+    script = r"""return withWorktree("fix", async () => {
+        await shell("printf 'mended\\033[2J\\n' > fix.txt");
+        const verdict = await checkpoint({ name: "ship", prompt: "Ship?", context: "step\n".repeat(900) + "the last" });
+        return [verdict, await ask({ name: "why", prompt: "Why?" })];
+    })"""
+    terminal = Terminal(world, "run", world.write("flow.js", script))
+    terminal.expect("In the worktree fix: 1 file changed, +1 -0")
+    for prompt, typed, shown in (
+        ("[y/n]", "/context", "the last"),
+        ("[y/n]", "/diff", "+mended"),
+        ("[y/n]", "y", "Why?"),
+    ):
+        terminal.expect(prompt)
+        assert shown not in terminal.shown
+        terminal.type(typed)
+        terminal.expect(shown)
+    for typed in "/diff", "Green":
+        terminal.expect("> ")
+        terminal.type(typed)
+    terminal.expect("Completed")
+
+    assert json.loads(world.finish(terminal.process).stdout) == ["approved", "Green"]
+    assert terminal.shown.count("+mended\ufffd[2J") == 2
 
 
 def test_a_paste_of_several_lines_is_one_answer(world):

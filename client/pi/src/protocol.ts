@@ -736,6 +736,7 @@ export interface Reason {
   needsPerson?: boolean;
   command?: string;
   beforeCommand?: string;
+  question?: string;
 }
 
 /** Announce that a session is about to disconnect and reconnect, so that its tool calls wait for it. */

@@ -13,17 +13,13 @@ import msgspec
 
 from piewf_protocol import graphviz
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.formats import count
 from piewf_protocol.jsonrpc import Incoming
 from piewf_protocol.methods import ClosePage, Draw, Dump, Export, GetArtifact, GetDiff, GetTranscript, OpenPage
-from piewf_protocol.results import WorktreeDiff
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfctl.client import Client
 from piewfctl.parameters import read_json, script_parameters
+from piewfctl.patches import file_counts, for_terminal, total_counts
 from piewfctl.text import clipped, plain, print_table, printable, tell
-
-_BINARY = re.compile(r"^GIT binary patch\n(?:(?!diff --git ).*\n)*", re.MULTILINE)
-_STYLES = {"diff ": 1, "--- ": 1, "+++ ": 1, "# ": 1, "@@": 36, "+": 32, "-": 31}
 
 _TITLE_WIDTH = 24
 _LINE_END = re.compile(r"\r*\n|\r+(?=[^\r\n])")  # a progress bar's `\r` ends a line too
@@ -40,29 +36,11 @@ def diff(client: Client, options: Namespace) -> None:
         heading = f"# {printable(worktree.name)}: {worktree.branch}\n" if len(found.worktrees) > 1 else ""
         if options.stat:
             print(heading, end="")
-            _print_counts(worktree)
+            print_table([file_counts(each) for each in worktree.files])
+            print(total_counts(worktree.files))
         else:
             patch = heading.encode() + base64.b64decode(worktree.patch_base64 or "")
-            sys.stdout.buffer.write(_for_terminal(patch) if sys.stdout.isatty() else patch)
-
-
-def _print_counts(worktree: WorktreeDiff) -> None:
-    files = worktree.files
-    print_table([(each.path, "binary" if each.binary else f"+{each.added} -{each.removed}") for each in files])
-    added, removed = sum(each.added for each in files), sum(each.removed for each in files)
-    print(f"{count(len(files), 'file')} changed, +{added} -{removed}")
-
-
-def _for_terminal(patch: bytes) -> bytes:
-    text = _BINARY.sub("The file is binary.\n", patch.decode(errors="replace"))
-    lines = (printable(line, keep="\t") for line in text.split("\n"))
-    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return "\n".join(lines if is_plain else map(_coloured, lines)).encode()
-
-
-def _coloured(line: str) -> str:
-    style = next((style for start, style in _STYLES.items() if line.startswith(start)), None)
-    return f"\x1b[{style}m{line}\x1b[m" if style else line
+            sys.stdout.buffer.write(for_terminal(patch) if sys.stdout.isatty() else patch)
 
 
 def dump(client: Client, options: Namespace) -> None:

@@ -16,6 +16,7 @@ from piewf_protocol.results import AgentStatus, Status, Summary
 from piewf_protocol.states import ENDED
 from piewf_protocol.tree import ATTACHMENT_LABELS, GROUP_KINDS, Listed, Node, Reason, Tree
 from piewfctl.client import Client
+from piewfctl.questions import MOST_SUMMARISED, change_lines, change_summary, context_lines, whole_context
 from piewfctl.text import (
     advised,
     budget_lines,
@@ -68,9 +69,8 @@ def status(client: Client, options: Namespace) -> None:
     run = client.call(GetStatus(run_id=options.run))
     if options.json:
         return print_json(run)
-    print_table(
-        [("" if at else name, line) for name, text in _status_facts(run) for at, line in enumerate(text.splitlines())]
-    )
+    facts = _status_facts(client, run)
+    print_table([("" if at else name, line) for name, text in facts for at, line in enumerate(text.splitlines())])
     if run.agents:
         print()
         shown = _nested(run.agents)[:_MAX_AGENTS]
@@ -81,12 +81,13 @@ def status(client: Client, options: Namespace) -> None:
     return None
 
 
-def _status_facts(run: Status) -> list[tuple[str, str]]:
+def _status_facts(client: Client, run: Status) -> list[tuple[str, str]]:
     facts = [("Run", f"{run.workflow_name} ({run.run_id})"), ("State", _state(run))]
-    for blocker in run.waiting_on:
-        context = None if blocker.context is None else msgspec.json.encode(blocker.context).decode()
-        details = [blocker.message, blocker.prompt, context, " | ".join(blocker.choices)]
-        facts.append(("Waiting", "\n".join(filter(None, details))))
+    for at, blocker in enumerate(run.waiting_on):
+        details = [*filter(None, [blocker.message, blocker.prompt]), *context_lines(run.run_id, blocker)]
+        details += [" | ".join(blocker.choices)] if blocker.choices else []
+        details += change_summary(client, run.run_id, blocker) if at < MOST_SUMMARISED else []
+        facts.append(("Waiting", "\n".join(details)))
     optional = [("Error", run.error), ("Failed at", run.failed_at), ("Phase", run.phase), ("Parent", run.parent_run_id)]
     facts += [(name, str(value)) for name, value in optional if value]
     if run.nulls:
@@ -141,15 +142,21 @@ def why(client: Client, options: Namespace) -> None:
     print(printable(f"{run.workflow_name} ({run.run_id[:8]}): {state} after {totals(run.usage)}"))
     for warning in tree.warnings:
         print(printable(f"Warning: {warning}", keep="\n"))
-    for reason in tree.why:
-        print("", *(printable(line, keep="\n") for line in _reason_lines(reason)), sep="\n")
+    questions = {each.name: each for each in tree.waiting_on if each.name}
+    for at, reason in enumerate(tree.why):
+        details = reason.details
+        if question := questions.get(reason.question or ""):
+            details = [question.prompt or "", whole_context(client, run.run_id, question)]
+            if question.worktree and at < MOST_SUMMARISED:
+                details += change_lines(client, run.run_id, question.worktree)
+        print("", *(printable(line, keep="\n\t") for line in _reason_lines(reason, details)), sep="\n")
     return None
 
 
-def _reason_lines(reason: Reason) -> Iterator[str]:
+def _reason_lines(reason: Reason, details: list[str]) -> Iterator[str]:
     """Yield a reason's lines. None is wrapped or cut, so that a command can be copied whole."""
     yield reason.message
-    yield from (f"  │ {line}".rstrip() for detail in reason.details for line in detail.rstrip().splitlines())
+    yield from (f"  │ {line}".rstrip() for detail in details for line in detail.rstrip().splitlines())
     yield from (f"  {line}" for line in advised(reason.advice, besides=reason.command or ""))
 
 

@@ -25,10 +25,16 @@ _LABELS: dict[Tone, str] = {
 _decode = msgspec.json.Decoder(Event).decode
 
 
-def show(stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None) -> None:
-    """Show the events after `since`; earlier ones only build up the totals. `ask` puts a question to the person."""
+def show(
+    stream: Iterable[bytes], since: int, ask: Callable[[str], None] | None, explain: Callable[[str], list[str]]
+) -> None:
+    """Show the events after `since`; earlier ones only build up the totals.
+
+    `ask` puts a question to the person. Without it, the lines that `explain` gives follow a question in a worktree.
+    """
     tracker = ProgressTracker()
     updates = _updates(stream, since, tracker)
+    updates = updates if ask else _explained(updates, explain)
     if can_draw(sys.stderr):
         from piewfctl.progress.terminal import draw  # rich is slow to import
 
@@ -68,6 +74,13 @@ def _updates(stream: Iterable[bytes], since: int, tracker: ProgressTracker) -> I
                 open_questions[event.path] = update
         if event.seq == since:
             yield from open_questions.values()
+
+
+def _explained(updates: Iterable[Update], explain: Callable[[str], list[str]]) -> Iterator[Update]:
+    for update in updates:
+        yield update
+        if update.question_name and update.is_in_worktree and (lines := explain(update.question_name)):
+            yield Update("plain", "\n".join(lines))
 
 
 def _plain(update: Update) -> str:

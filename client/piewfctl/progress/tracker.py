@@ -9,7 +9,7 @@ from piewf_protocol.commands import option
 from piewf_protocol.events import Event
 from piewf_protocol.formats import duration
 from piewf_protocol.governor import Delay
-from piewf_protocol.scope import INTERNAL_KINDS, setup_title
+from piewf_protocol.scope import INTERNAL_KINDS, setup_title, worktree_of
 from piewfctl.text import local_time, spending
 
 _NULLS_REPORTED = 50
@@ -26,6 +26,8 @@ class Update(NamedTuple):
     detail: str = ""
     question_name: str | None = None
     """The name of the checkpoint or question that the update announces, if it does."""
+    is_in_worktree: bool = False
+    """Whether that question is asked in a worktree."""
 
 
 @dataclass
@@ -82,12 +84,12 @@ class ProgressTracker:
             case events.RunResumed():
                 self._auto_approve = event.config.auto_approve
             case events.QuestionAsked():
-                kind = self._questions[event.path].kind
+                kind, scope = self._questions[event.path].kind, self._questions[event.path].scope
                 if event.answers_itself(kind, auto_approve=self._auto_approve, is_dry=self._is_dry):
                     return None
                 how = "--approve" if kind == "checkpoint" else "--text TEXT"
                 command = f"piewfctl respond {self._short_id} {option('--name', event.name)} {how}"
-                return Update("waiting", f"{event.name}: {event.prompt}", command, event.name)
+                return Update("waiting", f"{event.name}: {event.prompt}", command, event.name, bool(worktree_of(scope)))
             case events.OperationCompleted() | events.OperationReused() if event.path in self._questions:
                 tone: Tone = "reused" if isinstance(event, events.OperationReused) else "plain"
                 answer = str(event.value.value or "answered")[:80]

@@ -12,6 +12,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.budget import Accounting
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import Payload
+from piewf_protocol.formats import context_text
 from piewf_protocol.results import Blocker
 from piewf_protocol.states import FINISHED, OperationStatus
 from piewf_protocol.tree import ATTACHMENT_LABELS, ArtifactKind, Fact, Node, ToolCall, Tree
@@ -216,4 +217,7 @@ def artifacts_of(operation: Operation) -> list[ArtifactKind]:
     if operation.shown_kind == "shell":
         has_output = operation.command_result or operation.command.partial_output or operation.state == "running"
         return ["result", "command"] if has_output else ["command"]
+    if operation.request.kind == "checkpoint":
+        request = _inline_value(operation.request.request)
+        return ["context"] if request is None or context_text(request["options"].get("context")) else []
     return ["result"] if operation.request.kind == "function" and operation.value else []

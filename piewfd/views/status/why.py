@@ -1,13 +1,13 @@
 """Explains a run's present state, and what to type next."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from piewf_protocol.commands import option
+from piewf_protocol.commands import option, word
+from piewf_protocol.formats import context_text
 from piewf_protocol.results import Advice, Blocker, Summary
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import ENDED, INACTIVE
@@ -92,10 +92,12 @@ def _retry_reason(retry: Summary) -> Reason:
 
 
 def _blocker_reason(run: RunState, blocker: Blocker) -> Reason:
-    context = None if blocker.context in (None, {}) else json.dumps(blocker.context, ensure_ascii=False)
-    details = [each for each in (blocker.prompt, context) if each]
-    reason = Reason(blocker.kind, blocker.message, details, list(_clearing_advice(run, blocker)), needs_person(blocker))
-    return replace(reason, command=blocker.command, before_command=blocker.before_command)
+    details = [each for each in (blocker.prompt, context_text(blocker.context)) if each]
+    steps = list(_clearing_advice(run, blocker))
+    if blocker.worktree:
+        steps.append(advice("For the changes so far", "diff", run, word(f"@{blocker.worktree}")))
+    reason = Reason(blocker.kind, blocker.message, details, steps, needs_person(blocker))
+    return replace(reason, command=blocker.command, before_command=blocker.before_command, question=blocker.name)
 
 
 def _clearing_advice(run: RunState, blocker: Blocker) -> Iterator[Advice]:

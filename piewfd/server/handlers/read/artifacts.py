@@ -5,6 +5,7 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload
+from piewf_protocol.formats import context_text
 from piewf_protocol.methods import GetArtifact, GetTranscript
 from piewf_protocol.tree import STREAMS, Artifact, ArtifactKind
 from piewfd.engine.archive.record import StoredRun
@@ -50,6 +51,9 @@ async def artifact_in(
     elif (operation := run.state.operations.get(path)) and kind in artifacts_of(operation):
         if kind == "command":
             return Artifact(operation.command.setup_command or await _subject(run, operation), "txt")
+        if kind == "context":
+            context = (await run.journal.read(operation.request.request, dict))["options"].get("context")
+            return Artifact(await anyio.to_thread.run_sync(context_text, context), "txt")
         if operation.shown_kind == "shell":
             live = supervisor.live.get(run.state.run_id)
             output = live.outputs.get(path) if live else None

@@ -161,7 +161,7 @@ async def test_a_template_is_filled_once(play):
         "parallel('', {})",
         "pipeline('p', {}, {})",
         "withWorktree('w')",
-        "checkpoint({ name: 'n', prompt: 'p' })",
+        "checkpoint({ name: 'n', context: 1 })",
         "checkpoint({ name: 'n', prompt: 'p', context: 1, more: 2 })",
         "ask({ prompt: 'p' })",
         "phase(1)",
