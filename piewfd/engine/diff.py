@@ -1,8 +1,9 @@
 """Computes a run's diff from git, or from the log if git fails, and a node's from its shares of the logged commits."""
 
 import base64
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import anyio
@@ -12,6 +13,7 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationId, Worktree
 from piewf_protocol.results import Diff, WorktreeDiff
+from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
@@ -19,6 +21,7 @@ from piewfd.engine.supervisor import Supervisor
 from piewfd.store import blobs
 from piewfd.views.diff.history import LoggedPatch, worktree_histories
 from piewfd.views.diff.patches import combine_patches, files_in, logged_patch, notes_on_sharing, split_among
+from piewfd.views.diff.renames import with_renames
 from piewfd.views.points import find, points_in
 from piewfd.workspaces.git import Git
 
@@ -41,26 +44,29 @@ async def diff_of(
     run: StoredRun, node: str | None, env: Mapping[str, str], supervisor: Supervisor, *, stat: bool
 ) -> Diff:
     """Return each worktree's diff, or only that of `node`: a stage, an operation, a worktree or a branch."""
-    created, worktrees = run.state.created, dict(run.state.worktrees)
+    created, worktrees = (
+        run.state.created,
+        {name: each for name, each in run.state.worktrees.items() if not each.scratch},
+    )
     if not worktrees:
         advice = f"For what it may have changed in {created.cwd}, use `git diff` there."
         why = "It is a dry run." if created.dry_run else advice
         raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so it has committed nothing. {why}")
-    earlier_runs, log = await EarlierRuns.before(run, supervisor.archive), await run.events()
-    earlier_runs.directories[created.run_id] = run.directory
-    earlier_runs.history += log
+    earlier_runs = await _logs_of(run, log := await run.events(), supervisor)
     if whole := {name: each for name, each in worktrees.items() if node in (f"@{name}", each.branch)}:
         worktrees, node = whole, None  # with the edits that no operation made
     elif node is None and (main := (await supervisor.languages.spec_of(run)).policy(created).prepared_worktree):
         worktrees = {name: each for name, each in worktrees.items() if name == main}  # the others only feed it
     git = Git(created.checkout.root if created.checkout else created.cwd, env, limit=_PATCH_LIMIT)
     if node is None:
+        if created.lands:  # its changes are those that it lands
+            await _prepend_landed_run(earlier_runs, created.lands, supervisor)
         spans = await anyio.to_thread.run_sync(lambda: list(_whole_spans(worktrees, earlier_runs.history)))
     else:
         spans = await anyio.to_thread.run_sync(lambda: list(_node_spans(worktrees, earlier_runs.history, log, node)))
     changed, notes, size = [], [], 0
     for span in spans:
-        patch = await _from_git(git, *span.ends) if node is None else None
+        patch = await _from_git(git, "--find-renames", *span.ends) if node is None else None
         if patch is None:
             logged = await anyio.to_thread.run_sync(_read, earlier_runs, span)
             patch = await _from_log(git, span, logged)
@@ -72,7 +78,42 @@ async def diff_of(
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
     lost = [run_id[:8] for run_id in run.lineage_ids if run_id not in earlier_runs.directories]
     notes += (f"The earlier run {each} cannot be read, so its changes are left out." for each in lost)
+    if node is None and run.state.state in ENDED:
+        notes += await _notes_on_later_commits(git, worktrees.values())
     return Diff(changed, notes)
+
+
+async def _prepend_landed_run(earlier_runs: EarlierRuns, run_id: str, supervisor: Supervisor) -> None:
+    try:
+        run = await supervisor.open(run_id)
+    except WorkflowError as error:
+        if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+            raise
+        return
+    landed = await _logs_of(run, await run.events(), supervisor)
+    earlier_runs.history[:0] = landed.history
+    earlier_runs.directories |= landed.directories
+
+
+async def _logs_of(run: StoredRun, log: list[Event], supervisor: Supervisor) -> EarlierRuns:
+    """Return the logs of a run's earlier runs, followed by its own."""
+    runs = await EarlierRuns.before(run, supervisor.archive)
+    runs.directories[run.state.run_id] = run.directory
+    runs.history += log
+    return runs
+
+
+async def _notes_on_later_commits(git: Git, worktrees: Iterable[Worktree]) -> list[str]:
+    """Say where a branch or a folder has moved on since the run ended, as when a person has committed there."""
+    waiting, notes = [each for each in worktrees if not (each.dropped or each.landed)], []
+    for each in waiting:
+        places = {each.root: (git.in_worktree(each.root), "HEAD"), git.cwd: (git, f"refs/heads/{each.branch}")}
+        for folder, (there, ref) in places.items():
+            if await there.maybe("rev-list", "-1", ref, "--not", each.tip, "--"):
+                command = shlex.join(["git", "-C", folder, "diff", each.tip[:12], ref.removeprefix("refs/heads/")])
+                notes.append(f"{each.name!r} has later commits, which this leaves out and `land` takes: {command}")
+                break
+    return notes
 
 
 def _whole_spans(worktrees: dict[str, Worktree], history: list[Event]) -> Iterator[_Span]:
@@ -102,9 +143,9 @@ def _node_spans(worktrees: dict[str, Worktree], history: list[Event], log: list[
             yield _Span(worktree, own[name])
 
 
-async def _from_git(git: Git, previous: str, commit: str) -> bytes | None:
+async def _from_git(git: Git, *arguments: str) -> bytes | None:
     try:
-        return bytes(await git.bytes("diff-tree", "-r", "--patch", "--binary", previous, commit))
+        return bytes(await git.bytes("diff-tree", "-r", "--patch", "--binary", *arguments))
     except WorkflowError:
         return None
 
@@ -125,7 +166,7 @@ async def _from_log(git: Git, span: _Span, logged: list[dict[str, Json]]) -> byt
         if patch is None:
             raise _too_large(span)
         patches.append(patch)
-    return await anyio.to_thread.run_sync(combine_patches, patches)
+    return await anyio.to_thread.run_sync(lambda: with_renames(combine_patches(patches)))
 
 
 def _described(span: _Span, patch: bytes, stat: bool) -> WorktreeDiff:

@@ -278,13 +278,15 @@ class RunState(msgspec.Struct):
             case events.WorktreeCommitted() | events.WorktreeRolledBack():
                 worktree = self.worktrees[event.name]
                 worktree = replace(worktree, landed=None, carried=worktree.landed or worktree.carried)
-                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
                 if isinstance(event, events.WorktreeRolledBack):
-                    del self.rollbacks[event.name]
+                    start = self.rollbacks.pop(event.name).start
                 else:
+                    start = event.start
                     self._credit_commit(event)
+                worktree = replace(worktree, upstream=start.upstream) if start else worktree
+                self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
             case events.WorktreeRestarted():
-                self.worktrees[event.name] = replace(self.worktrees[event.name], **asdict(event.start))
+                self.worktrees[event.name] = replace(self.worktrees[event.name], upstream=[], **asdict(event.start))
             case events.WorktreeLanded():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], landed=event.landed)
             case events.WorktreeDropped():

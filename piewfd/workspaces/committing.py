@@ -38,6 +38,8 @@ class Snapshot:
     """The untracked repositories whose files the commit includes."""
     unreadable: Sequence[str] = ()
     """The files that were left out because they could not be read."""
+    parents: Sequence[str] = ()
+    """HEAD and the commits that were being merged, if there were edits to commit on top of them."""
 
 
 async def snapshot(repository: Repository, message: str, tip: str) -> Snapshot:
@@ -69,10 +71,10 @@ class _Committer:
             return Snapshot(head, head, status, is_busy)
         advance = advance and (is_last or not is_busy)
         nested, unreadable = await self._stage(status, advance=advance)
-        new_commit = await self._write([head, *merging], needs_commit=needs_commit)
+        new_commit = await self._write(parents := [head, *merging], needs_commit=needs_commit)
         if advance and await self._advance(status, new_commit):
             head, merging = new_commit, []
-        return Snapshot(new_commit, head, status, is_busy or bool(merging), nested, unreadable)
+        return Snapshot(new_commit, head, status, is_busy or bool(merging), nested, unreadable, parents)
 
     def _read_state(self) -> tuple[bool, list[str]]:
         """Tell whether a rebase or the like is in progress, and list the commits that are being merged. This blocks."""

@@ -2,8 +2,11 @@
 
 import shutil
 
+import pytest
+
 from tests.support.graphs import command, dot, node
-from tests.support.queries import patch, stat, tree_after
+from tests.support.queries import commands, patch, stat, tree_after
+from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of, with_identity
 
 
 def test_a_retry_and_a_fork_show_their_whole_line_and_a_node_only_its_own(engine):
@@ -59,3 +62,87 @@ def test_a_run_with_no_worktree_says_so(engine):
 
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("INVALID_STATE: The run has no worktree")
+
+
+def forget_commits(engine, *runs):
+    for run in runs:
+        for each in engine.status(run).worktrees:
+            engine.git("update-ref", "-d", f"refs/heads/{each.branch}")
+    engine.git("reflog", "expire", "--expire=now", "--all")
+    engine.git("gc", "--quiet", "--prune=now")
+
+
+def commit_file(engine, name, cwd=None):
+    engine.obey(f"echo {name} > {name}; git add {name}; git commit -qm {name}", cwd=cwd or engine.project)
+
+
+def test_a_rename_is_followed_through_edits_with_or_without_the_commits(engine):
+    with_identity(engine)
+    engine.obey("seq 20 > 'old name'; git add .; git commit -qm add")
+    run = engine.ended(in_worktree("echo 21 >> 'old name'", "mv 'old name' né", "sed -i 1d né"))
+    wanted = engine.git("rev-parse", f"{branch_of(run)}^{{tree}}")
+
+    for _ in range(2):
+        assert stat(engine, run) == ["old name => né +1 -1", "1 file changed, +1 -1"]
+        assert stat(engine, run, "mv 'old name' né")[0] == "old name => né +0 -0"
+        assert tree_after(engine, engine.project, patch(engine, run)) == wanted
+        engine.git("reset", "--hard")
+        forget_commits(engine, run)
+
+
+@pytest.mark.parametrize("update", ["git rebase main", "git merge --no-commit main", "git pull --rebase far main"])
+def test_after_a_rebase_or_a_merge_the_diff_is_the_worktrees_own_work_for_good(engine, update):
+    with_identity(engine)
+    engine.obey("git clone -q . ../far; git remote add far ../far")
+    engine.write("README.md", "Not committed.\n")
+    run = paused(engine, in_worktree("echo > before", PAUSE, update, "echo > after"))
+    commit_file(engine, "theirs", engine.project.parent / "far" if "far" in update else None)
+    go_on(engine, run)
+    own = ["after +1 -0", "before +1 -0", "2 files changed, +2 -0"]
+
+    assert "theirs" in files_on(engine, branch_of(run)) and not engine.status(run).warnings
+    assert stat(engine, run) == stat(engine, run, "@w") == own
+    assert stat(engine, run, "echo > after")[:-1] == ["after +1 -0"]
+    engine.git("checkout", "README.md")
+    engine.git("merge", "--no-edit", branch_of(run))
+    assert stat(engine, run) == own
+    shutil.rmtree(engine.project / ".git")
+    assert stat(engine, run) == own
+
+
+@pytest.mark.parametrize("update", ["git rebase main", "git merge --no-edit main"])
+def test_a_retry_that_rolls_back_around_an_update_shows_its_own_work(engine, update):
+    with_identity(engine)
+    engine.write("dirty", "")
+    run = paused(engine, in_worktree("echo > a", PAUSE, update, "echo > b"))
+    commit_file(engine, "theirs")
+    go_on(engine, run)
+
+    for steps, names in [
+        (("echo > a", PAUSE, update, "echo > c"), "ac"),
+        (("echo > a", PAUSE, "echo > d"), "ad"),
+        (("echo > a", PAUSE, update, "echo > b"), "ab"),
+    ]:
+        engine.result(retry := engine.retry(run, script=in_worktree(*steps)))
+        assert stat(engine, retry)[:-1] == [f"{name} +1 -0" for name in names], steps
+
+
+def test_a_rebase_does_not_bring_back_a_lenders_work(engine):
+    with_identity(engine)
+    lender = engine.ended(in_worktree("echo > lent"))
+    commit_file(engine, "theirs")
+    run = engine.ended(in_worktree("echo > own", "git rebase main"), parent_run_id=lender)
+
+    assert stat(engine, run)[:-1] == ["own +1 -0"]
+
+
+def test_commits_that_a_person_adds_after_the_end_are_pointed_out(engine):
+    with_identity(engine)
+    in_folder, on_branch = (engine.ended(in_worktree("echo > own")) for _ in range(2))
+    assert engine.ctl("diff", in_folder).stderr == ""
+    commit_file(engine, "mine", root_of(engine, in_folder))
+    engine.git("switch", branch_of(on_branch))
+    commit_file(engine, "mine")
+
+    for run in (in_folder, on_branch):
+        assert "+mine" in engine.obey(*commands(engine.ctl("diff", run).stderr, "later commits"))

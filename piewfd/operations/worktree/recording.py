@@ -8,7 +8,7 @@ import anyio
 from piewf_protocol import events
 from piewf_protocol.base import VALUE_LIMIT, Json
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import OperationRequested, SavedFiles, Share, Worktree
+from piewf_protocol.events import NewStart, OperationRequested, SavedFiles, Share, Worktree
 from piewfd.model.operation import Operation
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.authorship import Authors, Authorship
@@ -16,12 +16,13 @@ from piewfd.system.concurrency import with_retries
 from piewfd.system.files import MAX_NAMED, name_list, printable
 from piewfd.views.diff.patches import as_logged, logged_patch, split_among
 from piewfd.workspaces import committing
+from piewfd.workspaces.changes import bases_of, fetched_commits, start_of_changes, upstream_commits
 from piewfd.workspaces.committing import Snapshot
 from piewfd.workspaces.exclusions import edited_after_setup, without_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import IncompleteHistory
 from piewfd.workspaces.publishing import Blocked, publish_branches
-from piewfd.workspaces.rewriting import differences
+from piewfd.workspaces.rewriting import Step, differences
 from piewfd.workspaces.workspace import (
     Workspace,
     merge,
@@ -65,7 +66,7 @@ class Committer:
         snapshot = await self._commit(author, is_last=is_last, even_if_empty=even_if_empty)
         self.authorship.after_snapshot(snapshot.commit, began)
         commit, blocked = await self._publish(snapshot.commit, author)
-        await self._log(commit, author, blocked, is_merge=is_merge)
+        await self._log(commit, author, blocked, is_merge=is_merge, extends_tip=[*snapshot.parents] == [tip])
         self.authorship.committed()
         left_behind = await self._keep_branches(snapshot)
         if blocked and blocked.by_hand and is_alone and (is_last or not snapshot.is_busy):
@@ -160,7 +161,13 @@ class Committer:
             return commit, blocked
 
     async def _log(
-        self, commit: str, author: OperationRequested | None, blocked: Blocked | None, *, is_merge: bool
+        self,
+        commit: str,
+        author: OperationRequested | None,
+        blocked: Blocked | None,
+        *,
+        is_merge: bool,
+        extends_tip: bool,
     ) -> None:
         worktree, journal = self.worktree, self.run.journal
         if commit == worktree.tip:
@@ -179,6 +186,7 @@ class Committer:
                 changes=journal.pack(changes),
                 pending=bool(blocked),
                 shares=await self._logged_shares(shares, changes),
+                start=None if extends_tip else await new_start(self.run, self.workspace, commit),
             )
         )
         if author and (forced := [each for each in files if repository.is_unrecorded(each)]):
@@ -236,7 +244,7 @@ class Committer:
             return blocked
         commit = await repository.git("rev-parse", "HEAD")
         still_blocked = await self.workspace.publisher.publish(commit, worktree.tip, has_persons_work=True)
-        await self._log(commit, None, still_blocked, is_merge=True)
+        await self._log(commit, None, still_blocked, is_merge=True, extends_tip=False)
         return still_blocked
 
     async def _warn(
@@ -275,6 +283,36 @@ def message_for(run: RunContext, author: OperationRequested | None) -> str:
         return f"Keep the edits made between operations\n\nWorkflow-Run: {run_id}"
     subject = run.policy.commit_subject(author)
     return f"{subject}\n\nWorkflow-Run: {run_id}\nWorkflow-Operation: {author.path[-1000:]}"
+
+
+async def new_start(run: RunContext, workspace: Workspace, commit: str) -> NewStart | None:
+    """Describe the worktree's own work at a published commit, if that starts elsewhere than it does at the tip.
+
+    This is settled now because later the user's branch may have the work itself, or the commits may be gone.
+    """
+    worktree, git = run.state.worktrees[workspace.worktree.name], workspace.origin.git
+    lent = [worktree.lent_at] if worktree.lent_at and not run.state.created.lands else []
+    try:
+        before, after = await bases_around(worktree, workspace, (worktree.tip, commit))
+        if before == after and (worktree.base in after or await git.is_ancestor(worktree.tip, commit)):
+            return None
+        start = await start_of_changes(git, worktree, commit, after, lent)
+        changes = await logged_changes(git, start, commit)
+    except WorkflowError as error:
+        if error.code != Code.WORKTREE_FAILED:
+            raise
+        run.warn(
+            f"The diff of {worktree.name!r} may include what a rebase or a merge brought in. {error.failure.message}"
+        )
+        return None
+    return NewStart(start, after, run.journal.pack(changes))
+
+
+async def bases_around(worktree: Worktree, workspace: Workspace, step: Step) -> list[list[str]]:
+    """List the commits that the worktree's own work builds on, before a step and after it."""
+    git, branches = workspace.repository.git, (worktree.launch_branch, worktree.started_from)
+    upstream = [*await upstream_commits(workspace.origin.git, branches), *await fetched_commits(git, branches)]
+    return [await bases_of(git, worktree, each, upstream) for each in step]
 
 
 async def logged_changes(git: Git, previous: str, commit: str) -> dict[str, Json]:

@@ -9,7 +9,7 @@ import anyio
 from piewf_protocol import events
 from piewf_protocol.events import Rollback
 from piewfd.operations.run_context import RunContext
-from piewfd.operations.worktree.recording import logged_changes
+from piewfd.operations.worktree.recording import bases_around, logged_changes, new_start
 from piewfd.system.concurrency import with_retries
 from piewfd.system.files import name_list
 from piewfd.workspaces.committing import snapshot
@@ -88,7 +88,21 @@ class Mover:
         message = await repository.git("show", "--no-patch", "--no-show-signature", "--format=%B", step[1])
         original = step[1] if await repository.git.is_ancestor(self._tip, step[1]) else self._tip
         commit = await self._commit_of(tree, message, parent=self._tip, preferred=original)
+        if commit not in (step[1], self._tip) and (merged := await self._brought_in(step, files)):
+            commit = await repository.git.commit_tree(tree, [self._tip, *merged], message)
         return await self._plan(commit, [], restored={step[1]: files})
+
+    async def _brought_in(self, step: Step, files: list[str]) -> list[str]:
+        """List the commits that a rebase or a merge in `step` brought in, if `files` are all that it changed.
+
+        A copy of the step must have them in its history too, or their changes would pass for the worktree's own.
+        """
+        git, worktree = self.workspace.repository.git, self.run.state.worktrees[self.workspace.worktree.name]
+        if await git("rev-parse", f"{step[1]}^@") == step[0]:
+            return []
+        before, after = await bases_around(worktree, self.workspace, step)
+        is_whole = (await differences(git, [step]))[step].keys() <= set(files)
+        return [each for each in after if each not in before] if is_whole else []
 
     async def _commit_of(self, tree: str, message: str, *, parent: str, preferred: str) -> str:
         """Return a commit that has that tree, which is a new one only if neither of those two has it."""
@@ -99,7 +113,8 @@ class Mover:
     async def _plan(self, commit: str, discarded: list[str], **listed: dict[str, list[str]]) -> Rollback:
         await self.workspace.publisher.send(commit, self._tip)
         changes = await logged_changes(self.workspace.repository.git, self._tip, commit)
-        return Rollback(self.workspace.worktree.name, commit, discarded, self.run.journal.pack(changes | listed))
+        start = await new_start(self.run, self.workspace, commit)
+        return Rollback(self.workspace.worktree.name, commit, discarded, self.run.journal.pack(changes | listed), start)
 
     async def carry_out(self, rollback: Rollback, *, is_alone: bool) -> None:
         """Back up what would be lost, and move the files and the branch. It can be done again after a crash."""

@@ -31,6 +31,7 @@ from piewfd.system.clock import now
 from piewfd.system.concurrency import Locks
 from piewfd.system.secrets import Redactor
 from piewfd.views.diff.patches import combine_patches, files_in, logged_patch, notes_on_sharing
+from piewfd.views.diff.renames import with_renames
 from piewfd.views.failures.messages import without_tool_output
 from piewfd.views.status.blockers import storage_blocker
 from piewfd.views.status.run import overview, overview_from_summary
@@ -192,7 +193,7 @@ async def _logged_diff(run: StoredRun, commits: list[Payload]) -> Diff:
     patches = [logged_patch(each) or b"" for each in logged]
     if not all(patches):
         raise WorkflowError(Code.RPC_LIMIT_EXCEEDED, "This change is too large for a report. `piewfctl diff` shows it.")
-    patch = await anyio.to_thread.run_sync(combine_patches, patches)
+    patch = await anyio.to_thread.run_sync(lambda: with_renames(combine_patches(patches)))
     return Diff(
         [WorktreeDiff("", "", "", "", files_in(patch), base64.b64encode(patch).decode())], notes_on_sharing(logged)
     )

@@ -18,10 +18,11 @@ _BODY = re.compile(rb"^(?=@@ |GIT binary patch$)", re.MULTILINE)
 _INDEX = re.compile(rb"^index (\w+)\.\.(\w+)(?: (\d+))?$", re.MULTILINE)
 _OLD_MODE = re.compile(rb"^(?:old|deleted file) mode (\d+)$", re.MULTILINE)
 _NEW_MODE = re.compile(rb"^new (?:file )?mode (\d+)$", re.MULTILINE)
+_RENAME = re.compile(rb"^rename from (.*)\nrename to (.*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class _FileVersion:
+class FileVersion:
     """A file before or after a change. It has no mode if it does not exist, and no blob if only its mode changes."""
 
     mode: bytes | None
@@ -29,13 +30,13 @@ class _FileVersion:
 
 
 @dataclass(frozen=True)
-class _FilePatch:
+class FilePatch:
     """The part of one patch that changes one file."""
 
     names: bytes
     """`a/PATH b/PATH`, each quoted if necessary. The logged patches never rename a file."""
-    old: _FileVersion
-    new: _FileVersion
+    old: FileVersion
+    new: FileVersion
     head: bytes
     body: bytes
 
@@ -45,10 +46,16 @@ class _FilePatch:
 
     @property
     def path(self) -> str:
-        name = self.names[: len(self.names) // 2]
-        if name.startswith(b'"'):
-            name = codecs.escape_decode(name[1:-1])[0]
-        return name.removeprefix(b"a/").decode(errors="replace")
+        rename = _RENAME.search(self.head)
+        return _unquoted(rename[2]) if rename else _unquoted(self.names[: len(self.names) // 2]).removeprefix("a/")
+
+    @property
+    def old_path(self) -> str | None:
+        return _unquoted(rename[1]) if (rename := _RENAME.search(self.head)) else None
+
+
+def _unquoted(name: bytes) -> str:
+    return (codecs.escape_decode(name[1:-1])[0] if name.startswith(b'"') else name).decode(errors="replace")
 
 
 def as_logged(files: list[str], patch: bytes | None) -> dict[str, Json]:
@@ -84,7 +91,7 @@ def split_among(patch: bytes | None, groups: list[list[str]]) -> list[bytes | No
     if patch is None:
         return [None for _ in groups]
     texts: defaultdict[str, bytes] = defaultdict(bytes)
-    for part in _split_by_file(patch):
+    for part in split_by_file(patch):
         texts[part.path] += part.head + part.body
     return [b"".join(texts[file] for file in files) for files in groups]
 
@@ -92,27 +99,29 @@ def split_among(patch: bytes | None, groups: list[list[str]]) -> list[bytes | No
 def files_in(patch: bytes) -> list[FileChange]:
     """Count the lines added and removed in each file of a patch."""
     totals: dict[bytes, FileChange] = {}
-    for part in _split_by_file(patch):
+    for part in split_by_file(patch):
         so_far = totals.get(part.names, FileChange(part.path, 0, 0))
         added, removed = (0 if part.is_binary else part.body.count(sign) for sign in (b"\n+", b"\n-"))
         is_binary = so_far.binary or part.is_binary or b"\nBinary files " in part.head
-        totals[part.names] = FileChange(so_far.path, so_far.added + added, so_far.removed + removed, is_binary)
+        totals[part.names] = FileChange(
+            part.path, so_far.added + added, so_far.removed + removed, is_binary, part.old_path
+        )
     return list(totals.values())
 
 
 def combine_patches(patches: Iterable[bytes]) -> bytes:
     """Combine patches into one. If only concatenated, `git apply` would keep a file that is changed, then deleted."""
-    by_file: defaultdict[bytes, list[_FilePatch]] = defaultdict(list)
+    by_file: defaultdict[bytes, list[FilePatch]] = defaultdict(list)
     for patch in patches:
-        for part in _split_by_file(patch):
+        for part in split_by_file(patch):
             by_file[part.names].append(part)
     files = sorted(by_file.values(), key=lambda parts: parts[0].path)
     return b"".join(_combine_file(series) for parts in files for series in _unbroken_series(parts))
 
 
-def _unbroken_series(parts: list[_FilePatch]) -> list[list[_FilePatch]]:
+def _unbroken_series(parts: list[FilePatch]) -> list[list[FilePatch]]:
     """Split a file's changes wherever some other change came between two of them."""
-    series: list[list[_FilePatch]] = [[]]
+    series: list[list[FilePatch]] = [[]]
     blob = None
     for part in parts:
         if blob and part.old.blob and part.old.blob != blob:
@@ -122,21 +131,22 @@ def _unbroken_series(parts: list[_FilePatch]) -> list[list[_FilePatch]]:
     return series
 
 
-def _split_by_file(patch: bytes) -> Iterator[_FilePatch]:
+def split_by_file(patch: bytes) -> Iterator[FilePatch]:
+    """Parse a patch."""
     for text in _FILE.split(patch)[1:]:
         head, body, *_ = *_BODY.split(text, maxsplit=1), b""
         old_blob, new_blob, mode = index.groups() if (index := _INDEX.search(head)) else (None, None, None)
         old_mode, new_mode = (found[1] if (found := each.search(head)) else mode for each in (_OLD_MODE, _NEW_MODE))
         names = head.partition(b"\n")[0].removeprefix(b"diff --git ")
-        yield _FilePatch(names, _FileVersion(old_mode, old_blob), _FileVersion(new_mode, new_blob), head, body)
+        yield FilePatch(names, FileVersion(old_mode, old_blob), FileVersion(new_mode, new_blob), head, body)
 
 
-def _combine_file(parts: list[_FilePatch]) -> bytes:
+def _combine_file(parts: list[FilePatch]) -> bytes:
     """Combine one file's changes. It has a new lifetime after each deletion, and only the first and last matter."""
     old, new = _first_and_last_versions(parts)
     if old == new:
         return b""
-    lifetimes: list[list[_FilePatch]] = [[]]
+    lifetimes: list[list[FilePatch]] = [[]]
     for part in parts:
         lifetimes[-1].append(part)
         if part.new.mode is None:
@@ -144,19 +154,19 @@ def _combine_file(parts: list[_FilePatch]) -> bytes:
     return b"".join(_combine_lifetime(each) for each in lifetimes if each and (each[0].old.mode or each[-1].new.mode))
 
 
-def _first_and_last_versions(parts: list[_FilePatch]) -> tuple[_FileVersion, _FileVersion]:
+def _first_and_last_versions(parts: list[FilePatch]) -> tuple[FileVersion, FileVersion]:
     edits = [part for part in parts if part.old.blob] or parts
-    return _FileVersion(parts[0].old.mode, edits[0].old.blob), _FileVersion(parts[-1].new.mode, edits[-1].new.blob)
+    return FileVersion(parts[0].old.mode, edits[0].old.blob), FileVersion(parts[-1].new.mode, edits[-1].new.blob)
 
 
-def _combine_lifetime(parts: list[_FilePatch]) -> bytes:
+def _combine_lifetime(parts: list[FilePatch]) -> bytes:
     (old, new), names = _first_and_last_versions(parts), parts[0].names
     is_binary = any(part.is_binary for part in parts)
     if len(parts) == 1 or (is_binary and new.mode):  # git applies binary deltas in turn; they cannot be merged.
         return b"".join(part.head + part.body for part in parts)
     half, tab = len(names) // 2, b"\t" if names.count(b" ") > 1 else b""
     before, after = names[:half] if old.mode else b"/dev/null", names[half + 1 :] if new.mode else b"/dev/null"
-    head = b"".join([b"diff --git %s\n" % names, *_header_lines(old, new)])
+    head = b"".join([b"diff --git %s\n" % names, *header_lines(old, new)])
     if old.blob == new.blob:
         return head
     if is_binary:
@@ -165,7 +175,8 @@ def _combine_lifetime(parts: list[_FilePatch]) -> bytes:
     return head + (b"--- %s%s\n+++ %s%s\n%s" % (before, tab, after, tab, hunks) if hunks else b"")
 
 
-def _header_lines(old: _FileVersion, new: _FileVersion) -> Iterator[bytes]:
+def header_lines(old: FileVersion, new: FileVersion) -> Iterator[bytes]:
+    """Yield the lines of a file's patch that give its modes and its blobs."""
     if old.mode and new.mode:
         if old.mode != new.mode:
             yield b"old mode %s\nnew mode %s\n" % (old.mode, new.mode)

@@ -165,6 +165,10 @@ class Worktree(Message, frozen=True):
     """Whether `branch` is behind `tip`, because a person has checked it out or committed to it."""
     launch_branch: str | None = None
     """The user's branch when it was made, which it lands on by default."""
+    upstream: list[str] = []
+    """The commits of the user's, or of a remote's, that it was last rebased on or merged with."""
+    lent_at: str | None = None
+    """Its tip when a parent run lent it."""
     scratch: bool = False
     """Whether a landing made it only to run a check in, so that it holds nobody's work."""
     landed: Landed | None = None
@@ -194,6 +198,17 @@ class Sandbox(Message, frozen=True):
     """Whether commands go without the launcher's variables that look like credentials."""
 
 
+class NewStart(Message, frozen=True):
+    """Where a worktree's own work starts, after a commit that has changed that, as a rebase or a merge may."""
+
+    commit: str
+    """What the worktree would have without its own work. No ref need name it."""
+    upstream: list[str]
+    """As in `Worktree`."""
+    changes: Payload
+    """`{files, patch}` of all its own work."""
+
+
 class Rollback(Message, frozen=True):
     """A planned move of a worktree to a commit that lacks some earlier work, or has it again."""
 
@@ -204,6 +219,7 @@ class Rollback(Message, frozen=True):
     changes: Payload | None = None
     """`{files, patch}` from the tip, and the files that are `reverted` and `restored`, each by the commit that first
     changed them. Without it, the worktree simply goes back to how it was at `commit`."""
+    start: NewStart | None = None
 
 
 class Share(Message, frozen=True):

@@ -3,6 +3,7 @@
 from piewf_protocol.events.base import (
     BaseCommit,
     BaseEvent,
+    NewStart,
     Payload,
     Rollback,
     SavedFiles,
@@ -71,6 +72,7 @@ class WorktreeCommitted(BaseEvent, frozen=True, kw_only=True, tag="worktree.comm
     """Whether the branch could not be moved to it."""
     shares: list[Share] | None = None
     """Who wrote its files. Those in no share are a person's. If it is None, any operation then at work may have."""
+    start: NewStart | None = None
 
 
 class WorktreeSaved(BaseEvent, frozen=True, kw_only=True, tag="worktree.saved"):
