@@ -15,12 +15,17 @@ _REQUEST = (
 )
 
 
+def make_certificate(folder):
+    """Gives the paths of a new certificate and its key."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    folder.mkdir()
+    subprocess.run([*_REQUEST.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
+
+
 class TlsProxy:
     def __init__(self, folder, behind):
-        self.certificate, self.key, self._port = folder / "cert.pem", folder / "key.pem", int(behind.split(":")[1])
-        folder.mkdir()
-        command = [*_REQUEST.split(), "-out", self.certificate, "-keyout", self.key]
-        subprocess.run(command, check=True, capture_output=True)
+        (self.certificate, self.key), self._port = make_certificate(folder), int(behind.split(":")[1])
 
     def __enter__(self):
         self._thread = start_blocking_portal()
