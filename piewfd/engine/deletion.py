@@ -12,7 +12,7 @@ from piewf_protocol.results import Deletion, Summary
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.retry.draft import family_lock
+from piewfd.engine.live.sharing import family_lock
 from piewfd.engine.supervisor import Change, Supervisor
 from piewfd.model.state import RunState
 from piewfd.operations.process_tags import end_processes_of

@@ -13,6 +13,7 @@ from piewfd.operations.remote.cluster import Cluster
 from piewfd.operations.sessions import Sessions
 from piewfd.sandbox.confinement import DaemonPaths
 from piewfd.store.ledger import Ledger
+from piewfd.store.trash import Trash
 from piewfd.system.concurrency import Locks
 
 
@@ -32,4 +33,5 @@ class Services:
         self.notifier = Notifier(tasks, self.governor, daemon_paths.store)
         self.sessions = Sessions()
         self.git_locks = Locks()
+        self.trash = Trash(daemon_paths.store)
         self.cluster = Cluster(lambda: self.governor.settings.cluster)

@@ -1,8 +1,9 @@
 """Owns every live run. A run is either live here or inactive on disk, and has one writer either way."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from piewfd.engine.launch.draft import NewRun
 from piewfd.engine.launch.language import Languages
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.live.run import Run, final_events
+from piewfd.engine.live.sharing import announce_restoration
 from piewfd.engine.power_cut import rewind
 from piewfd.engine.services import Services
 from piewfd.harnesses.catalog import Catalog
@@ -144,6 +146,26 @@ class Supervisor:
             self.notify_watchers(state.created.session_id, change)
         return None
 
+    async def with_dependents(self, run_ids: Iterable[str]) -> list[StoredRun]:
+        """Open those runs and all that use their results or worktrees, except the unreadable ones."""
+        wanted, found = set(run_ids), []
+        for run_id in list(wanted):
+            wanted |= {entry.summary.run_id for entry in await self.archive.index.dependents_of(run_id)}
+        for run_id in sorted(wanted):
+            try:
+                found.append(await self.open(run_id))
+            except WorkflowError as error:
+                if error.code not in (Code.RUN_DAMAGED, Code.RUN_NOT_FOUND):
+                    raise
+        return found
+
+    async def amend(self, run_id: str, additions: Sequence[Event]) -> None:
+        """Append events to the log of a run that the caller does not hold, in whatever state it is."""
+        if (run := self.live.get(run_id)) and run.record.state.state not in INACTIVE:
+            return await self.append_events(run.record, *additions)  # whoever holds it may be waiting for the caller
+        async with self.lock_run(run_id) as record:
+            return await self.append_events(record, *additions)
+
     async def once(self, key: str | None, create: Callable[[], Awaitable[StoredRun]]) -> StoredRun:
         """Return the run that has this idempotency key, creating it only if there is none."""
         if key is None:
@@ -209,7 +231,8 @@ class Supervisor:
             return
         policy = (await self.languages.spec_of(record)).policy(state.created)
         run = RunContext(state, journal, policy, services.daemon_paths, os.environ)
-        remote = RemoteDispatcher(run, services.cluster, Worktrees(run, services.git_locks))
+        worktrees = Worktrees(run, services.git_locks, partial(announce_restoration, self, record))
+        remote = RemoteDispatcher(run, services.cluster, worktrees)
         change = Change(state.run_id, record.directory, state.seq)
         async with journal.writing():
             await remote.cancel(state.unsettled.values())
@@ -260,7 +283,7 @@ class Supervisor:
             earlier_runs = await EarlierRuns.before(record, self.archive)
             lineage = await earlier_runs.lineage(await anyio.to_thread.run_sync(read_events, record.directory))
             earlier_runs.history.clear()
-        run = self.live[record.state.run_id] = Run(record, spec, catalog, earlier_runs, lineage, self.services)
+        run = self.live[record.state.run_id] = Run(record, spec, catalog, earlier_runs, lineage, self.services, self)
         since = 0 if record.state.state == "queued" else record.state.seq
         self.notify_watchers(record.state.created.session_id, Change(record.state.run_id, record.directory, since))
         run.begin(first_events, catalog)

@@ -18,7 +18,7 @@ from piewf_protocol.errors import Failure
 from piewf_protocol.events import BaseCommit, Event, Payload, Rollback, RunConfig, Worktree
 from piewf_protocol.governor import Delay, Spending
 from piewf_protocol.scope import FrameId, Scope, branches_of
-from piewf_protocol.states import ENDED, RESUMABLE, RUN_TRANSITIONS, OperationStatus, RunStatus
+from piewf_protocol.states import ENDED, INACTIVE, RESUMABLE, RUN_TRANSITIONS, OperationStatus, RunStatus
 from piewfd.model.operation import Operation, OutcomeEvent
 from piewfd.model.progress import AgentProgress, FunctionProgress, Progress, QuestionProgress
 from piewfd.system.clock import day_of
@@ -287,10 +287,11 @@ class RunState(msgspec.Struct):
                 self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
             case events.WorktreeRestarted():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], upstream=[], **asdict(event.start))
-            case events.WorktreeLanded():
-                self.worktrees[event.name] = replace(self.worktrees[event.name], landed=event.landed)
-            case events.WorktreeDropped():
-                self.worktrees[event.name] = replace(self.worktrees[event.name], dropped=True)
+            case events.WorktreeLanded() | events.WorktreeDropped() | events.WorktreeRestored():
+                self._note_shared(event)
+                if self.state in INACTIVE:
+                    self.seq = event.seq
+                    return  # nor does this, which another run or a person has done
             case events.RollbackPlanned():
                 self.rollbacks[event.rollback.worktree] = event.rollback
             case events.ArtifactsKept():
@@ -303,8 +304,17 @@ class RunState(msgspec.Struct):
         if self.state != was:
             self.moved_seq = event.seq
 
+    def _note_shared(self, event: events.WorktreeLanded | events.WorktreeDropped | events.WorktreeRestored) -> None:
+        worktree = self.worktrees[event.name]
+        if isinstance(event, events.WorktreeLanded):
+            self.worktrees[event.name] = replace(worktree, landed=event.landed)
+        else:
+            self.worktrees[event.name] = replace(worktree, dropped=isinstance(event, events.WorktreeDropped))
+
     def _note_checkout(self, worktree: Worktree) -> None:
-        if (before := self.worktrees.get(worktree.name)) and before.checked_out:  # the folder is gone
+        if (
+            (before := self.worktrees.get(worktree.name)) and before.checked_out and not before.dropped
+        ):  # the folder is gone
             for operation in self.unsettled.values():
                 operation.has_lost_edits |= operation.worktree == worktree.name and operation.may_have_edits
         self.worktrees[worktree.name] = worktree

@@ -52,6 +52,7 @@ async def serve(
         background.start_soon(notifier.feed_watchdog)
         async with anyio.create_task_group() as runs:
             services = make_services(background, DaemonPaths(home, runtime, address))
+            background.start_soon(services.trash.keep_emptying)
             languages = Languages(LANGUAGES, background, services)
             supervisor = Supervisor(runs, archive, Environments(instance.environments), services, languages)
             await services.governor_io.load()

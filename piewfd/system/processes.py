@@ -67,6 +67,13 @@ async def sweep(should_end: Callable[[str], bool]) -> set[str]:
     return tags
 
 
+async def running_tags(is_wanted: Callable[[str], bool]) -> set[str]:
+    """Return those of the running processes' tags that satisfy `is_wanted`."""
+    tags = set[str]()
+    await anyio.to_thread.run_sync(_find_tagged, is_wanted, set[int](), tags)
+    return tags
+
+
 def tags_of_children(parent: int) -> set[str]:
     """Return the `PROCESS_TAG` of each child of a process that is still running. This blocks."""
     tags = set[str]()

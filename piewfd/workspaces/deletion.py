@@ -40,7 +40,7 @@ async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) 
     return found
 
 
-async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]:
+async def unrecorded_work(repository: Repository, launched_at: int, *, counts_builds: bool = True) -> list[str]:
     """Describe the edits, refs and ignored files that only the worktree has. `launched_at` is in epoch ms."""
     root, origin, git = repository.root, repository.origin, repository.runner
     assert origin
@@ -56,7 +56,7 @@ async def unrecorded_work(repository: Repository, launched_at: int) -> list[str]
             found.append((folder, "a stash"))
         if others := [ref.removeprefix("refs/") for ref in refs if ref != _STASH]:
             found.append((folder, f"commits or tags that your repository lacks ({name_list(others)})"))
-    if ignored := await irreplaceable_files(git, root, origin.root):
+    if ignored := await irreplaceable_files(git, root, origin.root, counts_builds=counts_builds):
         found.append((root, f"files that git ignores ({name_list(ignored)})"))
     if aside := await anyio.to_thread.run_sync(SetAsideFiles(repository).irreplaceable):
         found.append((root, f"files that a rollback set aside in {repository.sidecar.set_aside} ({name_list(aside)})"))
@@ -125,3 +125,4 @@ async def remove_refs(origin: Origin, run_id: str, roots: list[str]) -> None:
             in_use = {f"refs/heads/{name}" for name, branch in branches.items() if branch.is_checked_out}
             if unused := refs.keys() - in_use:
                 await each.set_refs(dict.fromkeys(unused))
+                await anyio.to_thread.run_sync(each.remove_empty_folders)

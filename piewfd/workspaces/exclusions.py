@@ -31,6 +31,11 @@ _DEPENDENCIES = ("node_modules", "*.egg-info")
 _CACHES = ("__pycache__", ".hypothesis", ".eslintcache", "*.tsbuildinfo")
 _COVERAGE = (".coverage", ".coverage.*", "coverage.xml", "htmlcov", ".nyc_output", "lcov.info")
 _REGENERATED_NAME = re.compile("|".join(map(fnmatch.translate, (*_DEPENDENCIES, *_CACHES, *_COVERAGE))))
+_BUILD_FOLDERS = ("build", "_build", "dist", "target", "obj", ".next", ".nuxt", ".svelte-kit", ".gradle", ".eggs")
+_BUILD_CACHES = (".cache", ".turbo", ".parcel-cache", ".vite", ".tox", ".nox")
+_BUILT_FILES = ("*.pyc", "*.o", "*.a", "*.so", "*.class")
+_BUILD_NAME = re.compile("|".join(map(fnmatch.translate, (*_BUILD_FOLDERS, *_BUILD_CACHES, *_BUILT_FILES))))
+_DISPOSABLE_NAME = re.compile("|".join(map(fnmatch.translate, (*_CACHES, *_COVERAGE, "coverage", ".*_cache"))))
 _REGENERATED_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # pytest, mypy, ruff and cargo tag their caches.
 _REPORT_MARKERS = ("lcov.info", "coverage-final.json")  # Other folders may be named `coverage` too.
 
@@ -169,12 +174,12 @@ def _save_signatures(root: Path, signatures: dict[str, str]) -> None:
     replace_file(Sidecar.of(root).setup_files, json.dumps(signatures).encode(), durable=True)
 
 
-async def irreplaceable_files(git: Git, root: Path, checkout: Path) -> list[str]:
+async def irreplaceable_files(git: Git, root: Path, checkout: Path, *, counts_builds: bool = True) -> list[str]:
     """List the ignored files, except for dependencies, caches, set-up's output and copies from the checkout.
 
     An ignored folder with several such files is one entry, so that it cannot crowd the others out of a message.
     """
-    paths = await _list_ignored(git, root)
+    paths = [each for each in await _list_ignored(git, root) if counts_builds or not _BUILD_NAME.match(each.name)]
 
     def find() -> list[str]:
         stored, found = Sidecar.of(root).setup_files, []
@@ -187,6 +192,31 @@ async def irreplaceable_files(git: Git, root: Path, checkout: Path) -> list[str]
             files = different + missing
             found += [f"{len(files)} in {path.relative_to(root)}/"] if len(files) > 1 else files
         return found
+
+    return await anyio.to_thread.run_sync(find)
+
+
+async def has_new_dependencies(repository: Repository) -> bool:
+    """Tell whether anything that git ignores, but for caches and coverage reports, has changed since the set-up."""
+    sidecar = repository.sidecar
+    if not await anyio.Path(repository.root).exists():
+        return False
+    paths = [*await _list_ignored(repository.runner, repository.root), sidecar.python]
+
+    def is_newer(path: str, stamp: int) -> bool:
+        if _DISPOSABLE_NAME.match(os.path.basename(path)):  # noqa: PTH119
+            return False
+        if not stat.S_ISDIR((info := os.lstat(path)).st_mode):
+            return info.st_mtime_ns > stamp
+        with os.scandir(path) as entries:
+            inner = [each.path for each in entries]
+        # A cache that appears in a folder changes its time too.
+        has_cache = info.st_mtime_ns > stamp and any(_DISPOSABLE_NAME.match(Path(each).name) for each in inner)
+        return (info.st_mtime_ns > stamp and not has_cache) or any(is_newer(each, stamp) for each in inner)
+
+    def find() -> bool:
+        stamp = sidecar.exclusions.stat().st_mtime_ns if sidecar.exclusions.exists() else 0  # set-up writes it last
+        return any(is_newer(str(each), stamp) for each in paths if os.path.lexists(each))
 
     return await anyio.to_thread.run_sync(find)
 

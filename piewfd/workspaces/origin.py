@@ -185,6 +185,12 @@ class Origin:
             for lock in ref.parent.glob(pattern):
                 lock.unlink(missing_ok=True)
 
+    def remove_empty_folders(self) -> None:
+        """Remove the folders of our refs and reflogs that git has left empty. This blocks."""
+        for top in ("refs/heads/piewf", "refs/piewf", "logs/refs/heads/piewf", "logs/refs/piewf"):
+            with suppress(OSError):
+                (self.common / top).rmdir()
+
     def unlink_worktree(self, root: Path, keep_as: Path | None = None) -> None:
         """Unregister a linked worktree that release 0.1 made at `root`, or move its state to `keep_as`. This blocks."""
         for pointer in self.common.glob("worktrees/*/gitdir"):

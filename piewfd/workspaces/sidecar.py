@@ -89,6 +89,8 @@ class Sidecar:
         """Holds the files that a rollback has taken out of the worktree, and that no commit has."""
         self.suspect = folder / "suspect"
         """Exists from a power cut until the worktree is rebuilt."""
+        self.dropping = folder / "dropping"
+        """Exists from the start of a drop until the sidecar is removed."""
         self.earlier_git = folder / "earlier-git"
         """Holds the previous `.git` while a new one is being built."""
         self.earlier_copied_refs = RefsFile(folder / "earlier-copied-refs")

@@ -56,7 +56,9 @@ def parse(words: list[str]) -> Namespace:
             parser.error(f"{name!r} is not a command. Did you mean {closest[0]}?")
     end = _end_of_name(words, commands)
     options, unknown = parser.parse_known_args(words[:end], Namespace(words=None if end is None else words[end:]))
-    if unknown:  # argparse would show the top-level usage, which lists none of the command's flags.
+    if "worktrees" in options and not any(word.startswith("-") for word in unknown):
+        options.worktrees = [*options.worktrees, *map(declarations.worktree_name, unknown)]  # those after an option
+    elif unknown:  # argparse would show the top-level usage, which lists none of the command's flags.
         options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     return options
 

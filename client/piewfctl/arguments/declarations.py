@@ -232,8 +232,21 @@ def declare_control(commands: Commands) -> None:
     attach.add_argument("--pane", action="store_true", help="do it in a new pane of tmux or Herdr")
     attach.add_argument("--linger", action="store_true", help="after a failure, wait for Enter")
 
+    drop = commands.add_for_run("drop", "control:drop", "remove an ended run's worktrees and branches; keep its log")
+    _add_worktrees(drop, "the worktrees to drop (default: all)")
+    drop.add_argument("--force", action="store_true", help="even if one holds work that the log lacks")
+
     delete = commands.add_for_run("delete", "control:delete", "delete an ended run, with its worktrees and branches")
     delete.add_argument("--force", action="store_true", help="even if it holds work that exists nowhere else")
+
+
+def worktree_name(word: str) -> str:
+    return word.removeprefix("@")
+
+
+def _add_worktrees(command: ArgumentParser, help: str) -> None:
+    """Take worktrees' names, with or without the `@`."""
+    command.add_argument("worktrees", metavar="@NAME", nargs="*", type=worktree_name, help=help)
 
 
 def declare_browser(commands: Commands) -> None:

@@ -1,4 +1,4 @@
-"""The commands that act on a run: `respond`, `pause`, `stop`, `steer`, `restart`, `delete` and `attach`."""
+"""The commands that act on a run: `respond`, `pause`, `stop`, `steer`, `restart`, `drop`, `delete` and `attach`."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ import msgspec
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.jsonrpc import Incoming
-from piewf_protocol.methods import Attach, AttachInPane, Delete, GetStatus, Pause, Respond, Restart, Steer, Stop
+from piewf_protocol.methods import Attach, AttachInPane, Delete, Drop, GetStatus, Pause, Respond, Restart, Steer, Stop
 from piewf_protocol.terminal import Attached, Copy, Open, Waiting
 from piewfctl.client import Client
 from piewfctl.text import printable, tell
@@ -60,6 +60,20 @@ def restart(client: Client, options: Namespace) -> None:
     """Interrupt an agent, and continue it from its last finished turn."""
     agent = client.call(Restart(run_id=options.run, agent=options.agent))
     print(printable(f"{agent.title!r} goes on from its last finished turn."))
+
+
+def drop(client: Client, options: Namespace) -> int:
+    """Remove worktrees and their branches. The status is 1 if any is kept."""
+    request = Drop(run_id=options.run, worktrees=options.worktrees, force=options.force, context=client.context())
+    outcomes = client.call(request)
+    for each in outcomes:
+        if each.dropped:
+            print(printable(f"Dropped @{each.name}."))
+        else:
+            tell(f"Kept @{each.name}: {each.reason}")
+    if not outcomes:
+        print("The run has no worktree.")
+    return int(not all(each.dropped for each in outcomes))
 
 
 def delete(client: Client, options: Namespace) -> None:

@@ -85,7 +85,9 @@ async def draft_launch(
         budget=budget,
         token_limit=token_limit(budget),
         parent_run_id=lender.run_id if lender else None,
-        borrowed=[replace(each, formerly=[], lent_at=each.tip) for each in lent if each.checked_out],
+        borrowed=[
+            replace(each, formerly=[], lent_at=each.tip) for each in lent if each.checked_out and not each.scratch
+        ],
         idempotency_key=request.idempotency_key,
         goal=request.goal,
         sandbox=Sandbox() if is_dry else _sandbox_for(submission, validated.sandbox, validated.network),

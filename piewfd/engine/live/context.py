@@ -11,14 +11,17 @@ import anyio
 import msgspec
 
 from piewf_protocol.agents import InWorktree
-from piewf_protocol.events import Event, Payload, QuestionAsked, SavedScript, Worktree
+from piewf_protocol.events import Event, Payload, QuestionAsked, SavedScript, Worktree, WorktreeDropped, WorktreeLanded
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool
+from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.children import Children
 from piewfd.engine.live.dispatcher import Dispatcher
+from piewfd.engine.live.dropping import Dropper
 from piewfd.engine.live.runner import ProgramRunner
+from piewfd.engine.live.sharing import Runs, Sharers
 from piewfd.engine.services import Services
 from piewfd.harnesses.pi.function_hosts import FunctionHosts
 from piewfd.harnesses.preparation.resolver import AgentConfigResolver
@@ -47,6 +50,8 @@ class LiveResources:
     worktrees: Worktrees
     function_hosts: FunctionHosts
     services: Services
+    record: StoredRun
+    runs: Runs
     resolver: AgentConfigResolver
     """A resume replaces it."""
     attach_requests: AttachRequests = field(default_factory=AttachRequests)
@@ -238,6 +243,24 @@ class LiveContext(LocalContext):
         began = self._state.stage_starts[scope]
         recent = takewhile(lambda each: each.request.seq > began, reversed(self._state.operations.values()))
         return [each for each in recent if each.request.scope == scope and each is not self.operation]
+
+    # Other runs
+
+    async def other_run(self, run_id: str) -> StoredRun:
+        """Open another run for reading."""
+        return await self._resources.runs.open(run_id)
+
+    async def log_in_all_runs(self, event: WorktreeLanded | WorktreeDropped) -> None:
+        """Log an event in this run and in every other that has the worktree, unless it is there already."""
+        resources = self._resources
+        async with Sharers.locked(resources.runs, resources.record, [self._state.worktrees[event.name]]) as sharers:
+            await sharers.log([event])
+
+    async def drop_worktree(self, name: str, *, force: bool = False) -> list[str]:
+        """Drop a worktree that the caller has not locked, or change nothing and return the reasons to keep it."""
+        resources = self._resources
+        dropper = Dropper(resources.record, self.env, resources.runs, resources.services, self.operation)
+        return (await dropper.drop([name], force=force))[name].reasons
 
 
 def _roots_of(worktree: Worktree) -> list[str]:

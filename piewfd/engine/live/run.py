@@ -25,6 +25,7 @@ from piewfd.engine.live.context import LiveContext, LiveResources
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.live.retro import run_retro
 from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
+from piewfd.engine.live.sharing import Runs, announce_restoration
 from piewfd.engine.program import ProgramResult, Returned, Threw
 from piewfd.engine.services import Services
 from piewfd.harnesses.catalog import Catalog
@@ -60,6 +61,7 @@ class Run:
         earlier_runs: EarlierRuns,
         lineage: Lineage | None,
         services: Services,
+        runs: Runs,
     ) -> None:
         self.record = record
         self.became_inactive = anyio.Event()
@@ -72,7 +74,7 @@ class Run:
         run = self._context = RunContext(
             self._state, self._journal, spec.policy(self._state.created), services.daemon_paths, catalog.env
         )
-        self._worktrees = Worktrees(run, services.git_locks)
+        self._worktrees = Worktrees(run, services.git_locks, partial(announce_restoration, runs, record))
         self._remote = RemoteDispatcher(run, services.cluster, self._worktrees)
         self._executor = Executor(run, spec.handlers(), self._remote)
         self._dispatcher = Dispatcher(run, self._execute, self._remote, self._worktrees, earlier_runs, lineage)
@@ -83,7 +85,7 @@ class Run:
         hosts = FunctionHosts(msgspec.structs.replace(self._info, run_id=created.origin or created.run_id))
         resolver = AgentConfigResolver(catalog, self._state.config, run.warn)
         self.resources = LiveResources(
-            spec, self._dispatcher, self._admission, self._worktrees, hosts, services, resolver
+            spec, self._dispatcher, self._admission, self._worktrees, hosts, services, record, runs, resolver
         )
         self.outputs, self.attach_requests = self.resources.outputs, self.resources.attach_requests
         self._lineage = lineage
@@ -137,6 +139,7 @@ class Run:
             await self._journal.durable()
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> Event:
+        await self._worktrees.restore_mentioned([subject, options])
         return await self._executor.execute(subject, options, LiveContext(operation, self._context, self.resources))
 
     def _observe(self, event: Event) -> None:

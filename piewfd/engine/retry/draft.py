@@ -46,7 +46,7 @@ async def draft_retry(
     runs = [*dict.fromkeys([*latest.lineage_ids[:-1], *source.lineage_ids, latest.state.run_id])]
     ancestry = Ancestry(runs, _revision_of(source), latest.state.usage(), latest.state.budget.version, cuts=cuts)
     created = replace(draft.created, budget=latest.state.budget.limits, ancestry=ancestry)
-    worktrees = list(latest.state.worktrees.values())
+    worktrees = [each for each in latest.state.worktrees.values() if not each.scratch]
     retry_draft = RetryDraft(created, draft.spec, Git(created.cwd, caller.env), worktrees, request.rerun)
     planner = await inherit(retry_draft, source, supervisor)
     return await _with_plan(draft, planner), planner
@@ -165,11 +165,15 @@ async def draft_fork(request: Fork, source: StoredRun, caller: Caller, superviso
     draft = await _draft_successor(request, source, caller, supervisor)
     copies, git = _copies(then, draft.spec), Git(draft.created.cwd, caller.env)
     for copy in copies:
-        if not await git.has_commit(copy.tip):
+        if not (copy.dropped or await git.has_commit(copy.tip)):
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The worktree {copy.name!r} was at {copy.tip[:12]}, and git does not find that commit from {git.cwd}. "
-                f"Restore the repository, or its branch {copy.branch}.",
+                + (
+                    "It was dropped, and git has pruned it. Launch the workflow anew."
+                    if source.state.worktrees[copy.name].dropped
+                    else f"Restore the repository, or its branch {copy.branch}."
+                ),
             )
     if _goes_on_in_launch_folder(source.state, then):
         draft.context.warn(
@@ -212,6 +216,7 @@ def _copies(then: RunState, spec: ProgramSpec) -> list[Worktree]:
     return [
         replace(each, checked_out=False, ready=False, preparation=steps.get(name, each.preparation))
         for name, each in then.worktrees.items()
+        if not each.scratch
     ]
 
 
@@ -223,11 +228,6 @@ def _goes_on_in_launch_folder(source: RunState, then: RunState) -> bool:
         for path, each in source.operations.items()
         if each is not source.retro
     )
-
-
-def family_lock(cwd: str) -> str:
-    """Name the lock that is held while a run comes to depend on another of that folder, or one is deleted."""
-    return f"runs of {cwd}"
 
 
 async def ended_latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRun:

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -30,8 +32,12 @@ from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.rebuilding import finish_rebuild, start_rebuild
 from piewfd.workspaces.repository import Repository
 from piewfd.workspaces.set_aside import SetAsideFiles
+from piewfd.workspaces.sidecar import Sidecar
 from piewfd.workspaces.staging import update_index
 from piewfd.workspaces.workspace import Health, Workspace, health_of, repository_of
+
+Announce = Callable[[Worktree], Awaitable[None]]
+"""Tells the other runs that have a dropped worktree that it is about to be checked out again."""
 
 
 class WorktreeLost(WorkflowError):
@@ -52,11 +58,12 @@ def address_for(name: str, run_id: str, directory: Path) -> WorktreeLocation:
 
 
 def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
-    """Plan a fork's copy of a worktree: a new checkout, on a new branch."""
+    """Plan a fork's copy of a worktree: a new checkout, on a new branch. A dropped one's waits until it is used."""
     address = address_for(worktree.name, run_id, directory)
     return replace(
         worktree,
         owner=run_id,
+        checked_out=worktree.dropped,
         root=address.root,
         cwd=str(address.root / Path(worktree.cwd).relative_to(worktree.root)),
         branch=address.branch,
@@ -64,9 +71,18 @@ def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
     )
 
 
+def is_mentioned(worktree: Worktree, text: str) -> bool:
+    """Tell whether a text has the worktree's path or its branch."""
+    return bool(re.search(rf"({re.escape(worktree.root)}|{re.escape(worktree.branch)})(?![\w-])", text))
+
+
 def _is_half_set_up(worktree: Worktree) -> bool:
     """Tell whether its set-up is unfinished, so that it may have half a copy of a dependency, and no work to keep."""
     return worktree.provided is False or (bool(worktree.provided) and not worktree.ready)
+
+
+async def _is_half_dropped(worktree: Worktree) -> bool:
+    return await anyio.Path(Sidecar.of(worktree.root).dropping).exists()
 
 
 def _health(root: str, opened: list[os.stat_result]) -> Health:
@@ -79,9 +95,9 @@ def _health(root: str, opened: list[os.stat_result]) -> Health:
 class Checkouts:
     """Locks a run's worktrees for use, and checks one out again whenever it is missing or damaged."""
 
-    def __init__(self, run: RunContext, locks: Locks) -> None:
+    def __init__(self, run: RunContext, locks: Locks, announce: Announce) -> None:
         """`locks` is shared by all runs, as repositories and borrowed worktrees are."""
-        self._run, self._state, self._locks = run, run.state, locks
+        self._run, self._state, self._locks, self._announce = run, run.state, locks, announce
         self._origins: dict[str, Origin] = {}
         self._in_use: set[str] = set()
         self._watched: defaultdict[str, dict[int, os.stat_result]] = defaultdict(dict)
@@ -109,7 +125,9 @@ class Checkouts:
             if condition == "missing" and has_work:
                 raise WorktreeLost.of_worktree(name)
             worktree = self._state.worktrees[name]
-            if not worktree.checked_out:
+            if worktree.dropped or (condition == "missing" and await _is_half_dropped(worktree)):
+                await self._check_out_dropped(worktree)
+            elif not worktree.checked_out:
                 await self._check_out(worktree)
             elif condition == "missing" or (condition == "suspect" and _is_half_set_up(worktree)):
                 await self._check_out_again(worktree)
@@ -122,6 +140,9 @@ class Checkouts:
                 self._in_use.add(name)
             yield workspace
 
+    def is_locked(self, name: str) -> bool:
+        return self._locks.on(self._state.worktrees[name].root).locked()
+
     async def create(self, worktree: Worktree) -> bool:
         """Make a worktree that is not logged yet. Return False if another operation has just made one of that name."""
         async with self._lock_folder(worktree.root):
@@ -131,11 +152,11 @@ class Checkouts:
 
     async def restore_all(self) -> None:
         """Create the worktrees that are planned or missing, since a script may use their paths without opening them."""
-        worktrees = list(self._state.worktrees.values())
+        worktrees = [each for each in self._state.worktrees.values() if not each.dropped]
         due = await anyio.to_thread.run_sync(
             lambda: [each for each in worktrees if not each.checked_out or health_of(each.root) != "sound"]
         )
-        for worktree in due:
+        for worktree in [each for each in due if not await _is_half_dropped(each)]:
             try:
                 async with self.locked(worktree.name):
                     pass
@@ -183,6 +204,7 @@ class Checkouts:
                 await anyio.to_thread.run_sync(remove_tree, Path(worktree.root))
                 raise
             fresh = replace(worktree, checked_out=True, provided=False, venv=None, saved=None, pending=False)
+            fresh = replace(fresh, dropped=False)
             self._run.journal.append(events.WorktreeCreated(worktree=fresh))
             self._in_use.add(worktree.name)
         await checkpoint()
@@ -193,12 +215,24 @@ class Checkouts:
             has_edits = worktree.saved and worktree.saved.files != worktree.tip
             lost = "Its uncommitted edits and its ignored files are" if has_edits else "Its ignored files are"
             self._run.warn(f"The worktree {worktree.name!r} was gone, and is made again from its branch. {lost} lost.")
+        planned = self._planned(worktree)
+        self._run.journal.append(events.WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
+        await self._check_out(planned)
+
+    async def _check_out_dropped(self, worktree: Worktree) -> None:
+        """Check it out anew. No run calls it dropped once it may hold work, and this one does until it is whole."""
+        await self._require_tip(await self._workspace(worktree))
+        if not worktree.dropped:
+            self._run.journal.append(events.WorktreeDropped(name=worktree.name))
+        await self._announce(worktree)
+        await self._check_out(self._planned(worktree))
+
+    def _planned(self, worktree: Worktree) -> Worktree:
+        """Describe a new checkout of the worktree, in which its set-up is to be repeated."""
         policy = self._run.policy
         has_run_steps = worktree.name == policy.prepared_worktree and worktree.tip != worktree.base
         steps = list(worktree.preparation or (policy.prepare_steps if has_run_steps else ()))
-        planned = replace(worktree, checked_out=False, ready=False, preparation=steps)
-        self._run.journal.append(events.WorktreeCreated(worktree=planned))  # so that half a checkout is never trusted
-        await self._check_out(planned)
+        return replace(worktree, checked_out=False, ready=False, preparation=steps)
 
     async def _rebuild_git_dir(self, workspace: Workspace, *, is_suspect: bool) -> None:
         """Rebuild the worktree's `.git`. After a power cut, also restore the files that were last saved."""
@@ -219,12 +253,20 @@ class Checkouts:
 
     async def _require_tip(self, workspace: Workspace) -> None:
         worktree = workspace.worktree
-        if not await workspace.origin.git.has_commit(worktree.tip):
-            raise WorkflowError(
-                Code.WORKTREE_FAILED,
-                f"The worktree {worktree.name!r} needs the commit {worktree.tip[:12]}, which "
-                f"{workspace.origin.root} no longer has. Restore it, or launch the workflow anew.",
+        if await workspace.origin.git.has_commit(worktree.tip):
+            return
+        lack = f"needs the commit {worktree.tip[:12]}, which {workspace.origin.root} no longer has."
+        advice = "Restore it, or launch the workflow anew."
+        if worktree.dropped:
+            lack, advice = (
+                f"was dropped, and git has since pruned its commit {worktree.tip[:12]}.",
+                "Launch the workflow anew.",
             )
+            if not worktree.landed:
+                advice += (
+                    f" The log has its changes: piewfctl diff {self._state.short_id} {shlex.quote('@' + worktree.name)}"
+                )
+        raise WorkflowError(Code.WORKTREE_FAILED, f"The worktree {worktree.name!r} {lack} {advice}")
 
 
 async def provide_dependencies(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+import msgspec
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Message
@@ -17,9 +18,11 @@ from piewfd.operations.context import OperationContext
 from piewfd.operations.process_tags import git_tag_of
 from piewfd.operations.run_context import RunContext
 from piewfd.operations.worktree.checkouts import (
+    Announce,
     Checkouts,
     WorktreeLost,
     address_for,
+    is_mentioned,
     provide_dependencies,
     repeat_setup,
     run_setup,
@@ -59,9 +62,9 @@ class _Recorded(NamedTuple):
 class Worktrees:
     """Opens a run's worktrees, prepares them for each operation, and commits, merges or rolls back their files."""
 
-    def __init__(self, run: RunContext, locks: Locks) -> None:
+    def __init__(self, run: RunContext, locks: Locks, announce: Announce) -> None:
         self._run, self._state = run, run.state
-        self._checkouts = Checkouts(run, locks)
+        self._checkouts = Checkouts(run, locks, announce)
         self.launch_folder = LaunchFolder(run, locks)
         self.writers = Writers(run.state)
         self._recorded: dict[str, _Recorded] = {}
@@ -73,6 +76,15 @@ class Worktrees:
         if any(not each.checked_out for each in self._state.worktrees.values()):
             await sweep(git_tag_of(self._state).__eq__)  # a killed daemon's git may still be writing there
         await self._checkouts.restore_all()
+
+    async def restore_mentioned(self, request: object) -> None:
+        """Check out each dropped worktree whose path or branch is in an operation's request."""
+        if dropped := [each for each in self._state.worktrees.values() if each.dropped and not each.scratch]:
+            text = msgspec.json.encode(request).decode()
+            for worktree in (each for each in dropped if is_mentioned(each, text)):
+                with suppress(WorkflowError):  # a mention is not yet a need
+                    async with self._checkouts.locked(worktree.name):
+                        pass
 
     async def open(self, context: OperationContext, name: str, options: WorktreeOptions) -> Worktree:
         """Return the worktree of that name, which is created and set up if need be."""
@@ -143,7 +155,8 @@ class Worktrees:
         worktree = self._worktree_of(context.operation)
         name = worktree.name
         is_ready = worktree.ready and worktree.provided and self._tips_seen.get(name) == self._other_tips(name)
-        if not (is_ready and self._is_fresh(name)):
+        may_be_gone = worktree.dropped or self._checkouts.is_locked(name)  # a drop may be under way
+        if may_be_gone or not (is_ready and self._is_fresh(name)):
             await self._run.journal.durable()  # or a power cut could damage a worktree that the log calls idle
             async with self._checkouts.locked(name) as workspace:
                 await self._provide_dependencies(workspace)
@@ -201,7 +214,8 @@ class Worktrees:
 
     async def commit_remaining(self, operation: Operation) -> None:
         """Commit whatever is left at the end of a `withWorktree`."""
-        if operation.request.parent or not self._is_fresh(self._worktree_of(operation).name):
+        worktree = self._worktree_of(operation)
+        if not worktree.dropped and (operation.request.parent or not self._is_fresh(worktree.name)):
             await self.commit_after(operation, is_last=True)
 
     async def commit_unfinished(self) -> None:
@@ -323,6 +337,8 @@ class Worktrees:
             self._run.journal.append(WorktreeRestarted(name=worktree, start=start))
 
     async def has_ignored_output(self, worktree: str) -> bool:
+        if self._state.worktrees[worktree].dropped:
+            return False
         async with self._checkouts.locked(worktree) as workspace:
             repository = workspace.repository
             return bool(await irreplaceable_files(repository.runner, repository.root, workspace.origin.root))

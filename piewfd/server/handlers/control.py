@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from piewf_protocol import agents, events, host, methods
 from piewf_protocol.actions import OfferedActions
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.results import Accepted, AgentStatus, Deletion, Responded, RunResult, Stopped
+from piewf_protocol.results import Accepted, AgentStatus, Deletion, Dropped, Responded, RunResult, Stopped
 from piewf_protocol.session import ShowDialog
 from piewf_protocol.settings import Retention
 from piewf_protocol.states import ENDED, INACTIVE, RUN_TRANSITIONS
@@ -15,6 +15,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.attach import is_active, require_attachable, session_copy
 from piewfd.engine.attempt_actions import ActionTarget, action_target
 from piewfd.engine.deletion import Deleter
+from piewfd.engine.live.dropping import Dropper
 from piewfd.engine.live.run import Run
 from piewfd.engine.retry.draft import latest_of
 from piewfd.engine.supervisor import Supervisor
@@ -26,7 +27,7 @@ from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote
 from piewfd.operations.remote.wire import not_remote
-from piewfd.server.handlers.guards import open_owned_run, require_owner, state_error
+from piewfd.server.handlers.guards import open_owned_run, require_owner, state_error, worktrees_named
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.system.clock import now
 from piewfd.views.agents import agent_named
@@ -106,6 +107,25 @@ async def delete(request: methods.Delete, peer: Peer, supervisor: Supervisor) ->
         require_owner((await supervisor.open(request.run_id)).state, request.context)
     await Deleter(supervisor, caller.env, force=request.force).delete(found)
     return Deletion(found.summary.run_id, found.summary.workflow_name, deleted=True)
+
+
+async def drop(request: methods.Drop, peer: Peer, supervisor: Supervisor) -> list[Dropped]:
+    """Drop some or all of an ended run's worktrees. One that is kept is reported in the result, not as an error."""
+    caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
+    state = run.state
+    require_owner(state, request.context, "drop")
+    if state.state not in ENDED:
+        raise WorkflowError(
+            Code.INVALID_STATE, f"The run is {state.state}. End it first: piewfctl stop {state.short_id}"
+        )
+    await supervisor.wait_until_inactive(run)
+    chosen = worktrees_named(
+        state, request.worktrees or [name for name, each in state.worktrees.items() if not each.scratch]
+    )
+    dropper = Dropper(run, caller.env, supervisor, supervisor.services)
+    await dropper.drop_scratch()
+    verdicts = await dropper.drop((each.name for each in chosen), force=request.force)
+    return [Dropped(name, not each.reasons, each.explain(state, name)) for name, each in verdicts.items()]
 
 
 async def cleanup(request: methods.Cleanup, peer: Peer, supervisor: Supervisor) -> list[Deletion]:

@@ -15,8 +15,9 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
+from piewfd.engine.live.sharing import family_lock
 from piewfd.engine.retry.description import describe
-from piewfd.engine.retry.draft import draft_fork, draft_retry, family_lock, superseding_retry
+from piewfd.engine.retry.draft import draft_fork, draft_retry, superseding_retry
 from piewfd.engine.retry.planner import RetryPlanner
 from piewfd.engine.subagent import Task, draft_subagent
 from piewfd.engine.supervisor import Supervisor

@@ -55,6 +55,7 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.AnswerDialog: control.answer_dialog,
         methods.CancelAction: control.cancel_action,
         methods.Delete: control.delete,
+        methods.Drop: control.drop,
         methods.Cleanup: control.cleanup,
         methods.Hello: partial(machine.hello, instance, now()),
         methods.Discover: machine.discover,

@@ -92,6 +92,7 @@ Event = (
     | WorktreeSaved
     | WorktreeLanded
     | WorktreeDropped
+    | WorktreeRestored
     | ArtifactsKept
 )
 

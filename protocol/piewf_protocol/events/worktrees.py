@@ -95,6 +95,12 @@ class WorktreeDropped(BaseEvent, frozen=True, kw_only=True, tag="worktree.droppe
     name: str
 
 
+class WorktreeRestored(BaseEvent, frozen=True, kw_only=True, tag="worktree.restored"):
+    """Another run is checking the dropped worktree out again."""
+
+    name: str
+
+
 class ArtifactsKept(BaseEvent, frozen=True, kw_only=True, tag="artifacts.kept"):
     scope: Scope
     """The scope of the stage that made or changed the files."""
