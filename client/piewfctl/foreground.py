@@ -19,7 +19,7 @@ from piewfctl.parameters import json_text
 from piewfctl.patches import for_terminal
 from piewfctl.progress.display import show
 from piewfctl.questions import change_summary, context_lines, whole_context
-from piewfctl.text import advised, print_json, simulated, tell, totals
+from piewfctl.text import advised, print_json, simulated, tell, totals, with_work, worktree_lines
 
 _POLL_SECONDS = 0.5
 _PASTE_SECONDS = 0.05
@@ -82,9 +82,8 @@ def _follow(client: Client, run_id: str, since: int) -> RunResult:
 
 def report_result(result: RunResult) -> Json:
     """Print a summary of the run to stderr, and return its value or raise its error."""
-    for worktree in result.worktrees:
-        if worktree.changed:
-            tell(f"Changes are on the branch {worktree.branch}")
+    for line in worktree_lines(with_work(result.worktrees)):
+        tell(line)
     if result.retro_path:
         tell(f"The retro is in {result.retro_path}")
     ending = result.state.replace("_", " ").capitalize() + (f" at {result.failed_at}" if result.failed_at else "")

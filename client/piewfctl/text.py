@@ -11,7 +11,7 @@ import msgspec
 
 from piewf_protocol.budget import Accounting, Usage, used
 from piewf_protocol.formats import CACHE_NOT_COUNTED, cache_use, count, dollars, duration, gauge, strip_escapes
-from piewf_protocol.results import Advice, DryRun, Status
+from piewf_protocol.results import Advice, DryRun, Status, WorktreeSummary
 from piewf_protocol.tree import Tree
 
 _NARROWEST = 12
@@ -122,6 +122,27 @@ def totals(usage: Usage, *, with_cache: bool = False) -> str:
 def advised(advice: Sequence[Advice], besides: str) -> list[str]:
     """Format each piece of advice, except the command `besides`, which a message has shown already."""
     return [f"{each.purpose}: {each.command}" for each in advice if each.command != besides]
+
+
+def with_work(worktrees: Sequence[WorktreeSummary]) -> list[WorktreeSummary]:
+    """Leave out the worktrees that changed nothing, and those that only fed a graph's main one."""
+    return [each for each in worktrees if each.landed or (each.changed and (each.landable or each.dropped))]
+
+
+def worktree_lines(worktrees: Sequence[WorktreeSummary], most: int = 10) -> list[str]:
+    """Say what has become of each worktree. If there are too many, those whose last command failed come first."""
+    if len(worktrees) > most:
+        worktrees = sorted(worktrees, key=lambda each: (not _has_failed(each), not each.landed))
+    lines = [printable(f"@{each.name}: {each.text}") for each in worktrees[:most]]
+    if rest := worktrees[most:]:
+        failed, landed = sum(map(_has_failed, rest)), sum(bool(each.landed) for each in rest)
+        counts = "".join(f", {number:,} {what}" for number, what in ((failed, "failed"), (landed, "landed")) if number)
+        lines.append(f"and {len(rest):,} more{counts}; `piewfctl status RUN --json` shows them all")
+    return lines
+
+
+def _has_failed(worktree: WorktreeSummary) -> bool:
+    return worktree.landable and bool(worktree.last_command and worktree.last_command.exit_code != 0)
 
 
 def simulated(run: DryRun) -> str:

@@ -1,6 +1,6 @@
 """Works out which commands to suggest once a run has ended. `run`, `wait`, `status` and `why` all show them."""
 
-import shlex
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -8,10 +8,10 @@ from piewf_protocol.base import Json
 from piewf_protocol.commands import option, word
 from piewf_protocol.errors import Code, Failure, NextStep
 from piewf_protocol.results import Advice
-from piewf_protocol.scope import GRAPH_WORKTREE
 from piewf_protocol.states import ENDED
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
+from piewfd.views.worktrees import common_last_command, landable, last_commands
 
 _SCRIPT_FAULTS = {Code.SCRIPT_ERROR, Code.INVALID_SCHEMA, Code.INVALID_SYNTAX, Code.DUPLICATE_NAME}
 _SCRIPT_FAULTS_OUTSIDE_CALLS = {Code.INVALID_METADATA, Code.RPC_LIMIT_EXCEEDED}
@@ -24,6 +24,12 @@ _POSSIBLE_SCRIPT_FAULTS = {
     Code.AGENT_LOOPING,
     Code.WORKER_UNRESPONSIVE,
 }
+# A run's last command is offered as the check only if it reads as one. Another might deploy, or hide its exit code.
+_CHECK = re.compile(
+    r"\b((py|doc|unit|vi|nex|c)?tests?|\w*check|\w*lint|r?spec|verify|jest|mocha|phpunit|tox|mypy|tsc)\b"
+)
+_NO_CHECK = re.compile(r"[|;]|\b(cat|echo|ls|git|gh|glab|rm|curl|push|publish|deploy|release)\b")
+_LONGEST_CHECK = 80
 
 
 def advice(purpose: str, command: str, run: RunState, *words: str) -> Advice:
@@ -36,7 +42,9 @@ def advice_after_end(run: RunState, overtaken_by: str | None = None) -> list[Adv
     if run.state not in ENDED:
         return []
     after_stop = [advice("To go on from there", "retry", run)] if run.state == "stopped" else []
-    return [*(_failure_advice(run, run.error) if run.error else after_stop), *_merge_advice(run, overtaken_by)]
+    if run.created.lands:  # if it has failed, its error has the next step for each worktree
+        return [] if run.error else after_stop
+    return [*(_failure_advice(run, run.error) if run.error else after_stop), *_landing_advice(run, overtaken_by)]
 
 
 def retry_edited_advice(run: RunState) -> Advice:
@@ -105,35 +113,44 @@ def _manual_fix_advice(run: RunState, checks: list[Operation]) -> Iterator[Advic
             yield Advice(purpose, f"cd {word(worktree.cwd)}")
 
 
-def _merge_advice(run: RunState, overtaken_by: str | None) -> Iterator[Advice]:
-    """Advise how to see and take the run's changes.
+def _landing_advice(run: RunState, overtaken_by: str | None) -> Iterator[Advice]:
+    """Advise how to see, land or discard the changes that are waiting."""
+    if not (names := [each.name for each in landable(run) if each.tip != each.base]):
+        return
+    yield advice("For its changes", "diff", run)
+    if overtaken_by:
+        purpose = f"Its worktrees have passed to the retry {overtaken_by}. To land or drop them, see"
+        yield Advice(purpose, f"piewfctl status {overtaken_by}")
+        return
+    commands = last_commands(run)
+    has_failed = run.state != "completed" or any(name in commands and commands[name].exit_code != 0 for name in names)
+    purpose = "To land only what passes a check" if has_failed else "To land them"
+    if run.config.settings.land_check:
+        yield advice(purpose, "land", run)
+    elif check := _evident_check(run, names):
+        yield advice(purpose, "land", run, option("--check", check))
+    elif has_failed:
+        yield advice(purpose, "land", run, "--check COMMAND")
+    else:
+        yield advice(f"{purpose} (add `--check COMMAND` to test them first)", "land", run)
+    yield advice("To discard them", "drop", run)
 
-    Git refuses to merge a snapshot over the files that it was made from, so such a branch is applied as a patch.
-    """
-    changed = [each for each in run.worktrees.values() if each.tip != each.base]
-    if run.created.compiled:
-        changed = [each for each in changed if each.name == GRAPH_WORKTREE]
-    if snapshots := len([each for each in changed if each.snapshot]):
-        which = "The branch" if len(changed) == 1 else "Each branch" if snapshots == len(changed) else "A branch"
-        caution = f"{which} starts with a snapshot of your uncommitted files, which a merge or a push would carry."
-        yield advice(f"{caution} To see only the run's changes", "diff", run)
-    elif changed and run.state == "completed":
-        yield advice("For its changes", "diff", run)
-    for each in changed if run.state == "completed" else ():
-        purpose, only = ("To take them", []) if len(changed) == 1 else (f"To take {each.name!r}", [word(each.branch)])
-        if each.snapshot:  # from a subfolder, `git apply` would skip the files outside it silently
-            apply = shlex.join(["git", "-C", run.checkout_of(each), "apply"])
-            yield Advice(purpose, f"{advice(purpose, 'diff', run, *only).command} | {apply}")
-        elif overtaken_by:
-            yield Advice(f"The branch has passed to the retry {overtaken_by}. {purpose}", f"git merge {each.tip[:12]}")
-        else:
-            yield Advice(purpose, shlex.join(["git", "merge", each.tip[:12] if each.pending else each.branch]))
+
+def _evident_check(run: RunState, names: list[str]) -> str | None:
+    text = common_last_command(run, names) or ""
+    is_short = len(text) <= _LONGEST_CHECK and text.isprintable()
+    return text if is_short and _CHECK.search(text) and not _NO_CHECK.search(text) else None
 
 
 def may_need_edit(run: RunState) -> bool:
     """Tell whether the script itself may be at fault. A plain retry rereads functions and saved scripts anyway."""
     call = run.operations.get(run.failed_at or "")
-    if not run.error or run.created.subagent or (call and (call.request.kind == "function" or call.request.parent)):
+    if (
+        not run.error
+        or run.created.subagent
+        or run.created.lands
+        or (call and (call.request.kind == "function" or call.request.parent))
+    ):
         return False
     return run.error.code in _SCRIPT_FAULTS | _SCRIPT_FAULTS_OUTSIDE_CALLS | _POSSIBLE_SCRIPT_FAULTS
 

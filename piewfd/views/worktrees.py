@@ -1,8 +1,12 @@
 """Says of each of a run's worktrees whether it has work to land, and how its last command ended."""
 
-from piewf_protocol.events import Worktree
+import msgspec
+
+from piewf_protocol.base import Json
+from piewf_protocol.events import Payload, Worktree
 from piewf_protocol.results import LastCommand, WorktreeSummary
 from piewf_protocol.scope import GRAPH_WORKTREE
+from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 
 
@@ -21,6 +25,7 @@ def worktrees(run: RunState) -> list[WorktreeSummary]:
             dropped=each.dropped,
             launch_branch=each.launch_branch,
             landable=each.name in to_land,
+            text=_described(each, commands.get(each.name), is_borrowed_to_land=bool(run.created.lands)),
         )
         for each in _in_order(run)
     ]
@@ -34,16 +39,69 @@ def landable(run: RunState) -> list[Worktree]:
 
 def last_commands(run: RunState) -> dict[str, LastCommand]:
     """Return how the last command in each worktree ended, by the worktree's name."""
-    found: dict[str, LastCommand] = {}
+    return {
+        name: LastCommand(each.title, each.number, each.exit_code if each.value else None, is_stale)
+        for name, (each, is_stale) in _last_operations(run).items()
+    }
+
+
+def common_last_command(run: RunState, names: list[str]) -> str | None:
+    """Return the command that all those worktrees ended on, if it wrote no file and its text alone would repeat it."""
+    last = _last_operations(run)
+    texts = {_plain_text(last[name][0]) if name in last else None for name in names}
+    return texts.pop() if len(texts) == 1 else None
+
+
+def _last_operations(run: RunState) -> dict[str, tuple[Operation, bool]]:
+    """Find each worktree's last command, other than a graph's hook, and tell whether files have changed since."""
+    found: dict[str, tuple[Operation, bool]] = {}
     edited: set[str] = set()
-    for each in sorted(run.operations.values(), key=lambda each: (each.last_event_at, each.request.seq), reverse=True):
+    for each in sorted(run.operations.values(), key=_end_of, reverse=True):
         if (name := each.worktree) is None or name in found:
             continue
-        if each.is_agent and each.effects.changes:
+        if each.request.kind == "shell" and (each.starts or each.outcome) and each.request.scope[-1].kind != "hook":
+            found[name] = each, name in edited
+        elif name not in edited and _has_changed_files(each):
             edited.add(name)
-        elif each.request.kind == "shell" and (each.starts or each.outcome) and each.request.scope[-1].kind != "hook":
-            found[name] = LastCommand(each.title, each.number, each.exit_code if each.value else None, name in edited)
     return found
+
+
+def _end_of(operation: Operation) -> tuple[int, int]:
+    return operation.last_event_at, (operation.outcome or operation.request).seq
+
+
+def _has_changed_files(operation: Operation) -> bool:
+    return any(each.blob or _inline(each)["files"] for each in operation.effects.changes)  # a commit may be empty
+
+
+def _plain_text(command: Operation) -> str | None:
+    if command.request.request.blob or _has_changed_files(command):
+        return None
+    request = _inline(command.request.request)
+    options = {name: value for name, value in request["options"].items() if name not in ("label", "timeoutMs")}
+    return str(request["subject"]) if options in ({}, {"language": "bash"}) else None
+
+
+def _inline(payload: Payload) -> dict[str, Json]:
+    return dict(msgspec.json.decode(msgspec.json.encode(payload.value)))
+
+
+def _described(worktree: Worktree, command: LastCommand | None, *, is_borrowed_to_land: bool) -> str:
+    if landed := worktree.landed:
+        if landed.pull_request:
+            return f"in a pull request for {landed.onto}, {landed.pull_request}"
+        return f"landed on {landed.onto} as {landed.commit[:8]}" if landed.commit else f"already on {landed.onto}"
+    if worktree.dropped:
+        return "dropped" if worktree.tip != worktree.base else "no changes, dropped"
+    where = f"{'changes' if worktree.tip != worktree.base else 'no changes'} on {worktree.branch}"
+    if is_borrowed_to_land:  # its commands ran in the run that made it
+        return f"{where}, not landed"
+    if command is None:
+        return f"{where}; no command has run"
+    ending = {0: "passed", None: "did not finish"}.get(command.exit_code, f"failed with exit code {command.exit_code}")
+    return (
+        f"{where}; its last command, `{command.title}`, {ending}{', but files have changed since' * command.is_stale}"
+    )
 
 
 def _in_order(run: RunState) -> list[Worktree]:

@@ -44,7 +44,7 @@ class LastCommand(Message, frozen=True):
     exit_code: int | None
     """None if it did not exit by itself."""
     is_stale: bool = False
-    """Whether an agent has changed files since."""
+    """Whether files have changed since."""
 
 
 class WorktreeSummary(Message, frozen=True):
@@ -62,6 +62,8 @@ class WorktreeSummary(Message, frozen=True):
     """The branch that it lands on by default."""
     landable: bool = False
     """Whether `land` takes it when given no names."""
+    text: str = ""
+    """What has become of it and how its last command ended, in words."""
 
 
 class AgentReference(Message, frozen=True):

@@ -1,7 +1,9 @@
 """A message says what happened and what to type next. What it advises is typed into a shell, to see that it works."""
 
 import json
+import re
 import shutil
+from itertools import starmap
 
 from piewf_protocol.methods import GetTree
 from tests.support.graphs import command as command_node
@@ -91,16 +93,68 @@ def test_a_slip_is_answered_with_what_was_probably_meant(engine):
     assert "through `tail`. (line 1)\nIts first lines" in str(engine.failure("await shell('yes')"))
 
 
-def test_a_run_whose_branch_a_later_retry_rolled_back_still_gives_its_own_work(engine):
+def test_a_run_that_a_later_retry_has_overtaken_points_to_it(engine):
     script = "await withWorktree('w', () => shell('touch first'))"
-    run = engine.ended(script)
-    later, _ = engine.retried(run, script=script.replace("first", "second"))
-    assert "git merge piewf/" in engine.output("why", later)
+    for ending in ("", "; throw Error('no')"):
+        run = engine.ended(script + ending)
+        later, _ = engine.retried(run, script=script.replace("first", "second"))
 
-    told = [engine.ctl("wait", run).stderr, engine.output("status", run), engine.output("why", run)]
-    [merge] = {command for each in told for command in commands(each, f"passed to the retry {later[:8]}")}
-    engine.obey(merge)
-    assert engine.git("ls-files").split() == ["README.md", "first"]
+        told = [engine.ctl("wait", run).stderr, engine.output("status", run), engine.output("why", run)]
+        [command] = {command for each in told for command in commands(each, f"passed to the retry {later[:8]}")}
+        assert "piewfctl land" not in "".join(told) and f"piewfctl land {later[:8]}" in engine.obey(command)
+
+
+def test_the_end_of_a_run_says_how_each_worktrees_last_command_ended(engine):
+    write = """agent('@tool write {"path": "more", "content": "x"}')"""
+    run = engine.ended(f"""
+        await withWorktree("good", async () => {{ await shell("touch a; false"); await shell("test -e a") }});
+        await withWorktree("bad", () => shell("touch a; exit 3", {{ label: "tests" }}));
+        await withWorktree("slow", () => shell("touch a; sleep 60", {{ timeoutMs: 500 }}).catch(() => 0));
+        await withWorktree("stale", async () => {{ await shell("true"); await {write} }});
+        await withWorktree("untested", () => {write});
+        await withWorktree("idle", () => shell(":"));""")
+    endings = {
+        "good": "its last command, `test -e a`, passed",
+        "bad": "its last command, `tests`, failed with exit code 3",
+        "slow": "its last command, `touch a; sleep 60`, did not finish",
+        "stale": "its last command, `true`, passed, but files have changed since",
+        "untested": "no command has run",
+    }
+    lines = [f"@{name}: changes on piewf/{run[:8]}/{name}; {ending}" for name, ending in endings.items()]
+
+    assert "@idle" not in engine.output("why", run) and "@idle: no changes" in engine.output("status", run)
+    retry, _ = engine.retried(run, rerun=[":"])
+
+    for each in (run, retry):
+        for told in (engine.ctl("wait", each).stderr, engine.output("status", each), engine.output("why", each)):
+            assert re.findall("@.*: changes.*", told) == lines
+    assert commands(told, "To land") == [f"piewfctl land {retry[:8]} --check COMMAND"]
+
+
+def test_the_advice_to_land_has_a_check_only_if_the_run_has_shown_one(engine):
+    def advised(*calls):
+        work = "withWorktree('w{}', async () => {{ await shell('touch a'); await shell({}) }})"
+        run = engine.ended(f"await Promise.all([{', '.join(starmap(work.format, enumerate(calls)))}])")
+        [command] = commands(engine.output("why", run), "To land")
+        return command.removeprefix(f"piewfctl land {run[:8]}")
+
+    assert advised("'test -e a'", "'test -e a', {label: 'tests'}") == " --check 'test -e a'"
+    assert advised("'test -e b'") == " --check 'test -e b'"
+    assert advised("'test -e a'", "'test -e b'") == " --check COMMAND"
+    for other in ("'pwd'", "'test -e $F', {env: {F: 'a'}}", "'touch test'", "'test -e a && git status'"):
+        assert advised(other) == ""
+
+    graph = dot(command_node("fix", "touch a") + command_node("check", "test -e a") + "start -> fix -> check -> exit")
+    told = engine.output("why", engine.ended(graph))
+    assert ", passed\n" in told and commands(told, "To land")[0].endswith(" --check 'test -e a'")
+
+
+def test_of_many_worktrees_those_that_failed_are_named(engine):
+    work = "withWorktree(`w${n}`, () => shell(`touch a; test ${n} != 11`))"
+    told = engine.ctl("wait", engine.ended(f"await Promise.all(args.map((n) => {work}))", args=[*range(12)])).stderr
+
+    assert re.findall(r"^@(\w+)", told, re.MULTILINE) == ["w11", *(f"w{each}" for each in range(9))]
+    assert "\nand 2 more; " in told
 
 
 def test_a_retry_says_that_the_file_has_changed_and_how_to_use_it(engine):

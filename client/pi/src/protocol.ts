@@ -1102,4 +1102,5 @@ export interface WorktreeSummary {
   dropped?: boolean;
   launchBranch?: string;
   landable?: boolean;
+  text?: string;
 }

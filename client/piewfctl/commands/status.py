@@ -30,6 +30,8 @@ from piewfctl.text import (
     spending,
     tell,
     totals,
+    with_work,
+    worktree_lines,
 )
 
 _RECENT_RUNS = 50
@@ -62,7 +64,7 @@ def list_runs(client: Client, options: Namespace) -> None:
         tell("Older runs are left out. --all lists every run.")
 
 
-_MAX_AGENTS = 30
+_MAX_ROWS = 30
 
 
 def status(client: Client, options: Namespace) -> None:
@@ -73,7 +75,7 @@ def status(client: Client, options: Namespace) -> None:
     print_table([("" if at else name, line) for name, text in facts for at, line in enumerate(text.splitlines())])
     if run.agents:
         print()
-        shown = _nested(run.agents)[:_MAX_AGENTS]
+        shown = _nested(run.agents)[:_MAX_ROWS]
         head = ("AGENT", "STATE", "LABEL", "SPENT", "PATH")
         print_table([head, *starmap(_agent_row, shown)], spare=["PATH", "SPENT"])
         if hidden := len(run.agents) - len(shown):
@@ -97,7 +99,7 @@ def _status_facts(client: Client, run: Status) -> list[tuple[str, str]]:
     facts += [("Cache", cache_figures(run.usage)), ("Budget", "\n".join(budget_lines(run, run.usage)))]
     facts += [("Folder", run.cwd), ("Files", run.run_directory)]
     facts += [("Retro", run.retro_path)] if run.retro_path else []
-    facts += [("Branch", each.branch + ("" if each.changed else " (no changes)")) for each in run.worktrees]
+    facts += [("Worktree", line) for line in worktree_lines(run.worktrees, _MAX_ROWS)]
     facts += [("Warning", warning) for warning in run.warnings]
     in_error = run.error.next_step.command if run.error and run.error.next_step else ""
     return [*facts, ("Next", "\n".join(advised(run.advice, besides=in_error)))]
@@ -142,6 +144,8 @@ def why(client: Client, options: Namespace) -> None:
     print(printable(f"{run.workflow_name} ({run.run_id[:8]}): {state} after {totals(run.usage)}"))
     for warning in tree.warnings:
         print(printable(f"Warning: {warning}", keep="\n"))
+    for line in worktree_lines(with_work(tree.worktrees)) if run.state in ENDED else ():
+        print(line)
     questions = {each.name: each for each in tree.waiting_on if each.name}
     for at, reason in enumerate(tree.why):
         details = reason.details

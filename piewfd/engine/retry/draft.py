@@ -242,8 +242,8 @@ async def ended_latest_of(source: StoredRun, supervisor: Supervisor) -> StoredRu
 
 
 async def superseding_retry(source: StoredRun, supervisor: Supervisor) -> str | None:
-    """Return the short ID of the later retry that now has a completed run's branches, and may have reset them."""
-    if source.state.state != "completed" or not source.state.worktrees:
+    """Return the short ID of the later retry that now has an ended run's branches, and may have reset them."""
+    if source.state.state not in ENDED or not source.state.worktrees:
         return None
     latest = await latest_of(source, supervisor)
     return None if latest is source else latest.state.short_id

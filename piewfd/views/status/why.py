@@ -61,14 +61,15 @@ def reasons(run: RunState, waiting_on: list[Blocker], outside: OutsideFacts, now
 
 
 def _end_reason(run: RunState, overtaken_by: str | None) -> Reason:
+    steps = advice_after_end(run, overtaken_by)
     if run.error:
         error, details = without_tool_output(run.error), list(_failure_details(run))
         command = error.next_step.command if error.next_step else None
         before = error.before_command and str(replace(error, message=error.before_command))
-        return Reason("failed", str(error), details, advice_after_end(run), command=command, before_command=before)
+        return Reason("failed", str(error), details, steps, command=command, before_command=before)
     if run.state == "stopped":
-        return Reason("stopped", "The run was stopped.", advice=advice_after_end(run))
-    steps = [advice("For its value", "wait", run), *advice_after_end(run, overtaken_by)]
+        return Reason("stopped", "The run was stopped.", advice=steps)
+    steps = [advice("For its value", "wait", run), *steps]
     if not (nulled := nulls(run)):
         return Reason("completed", "The run has completed, and waits on nothing.", advice=steps)
     details = [f"{each.title or 'The script'}: {each.error}" for each in nulled.first[:_MOST_NAMED]]
