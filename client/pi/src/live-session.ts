@@ -117,6 +117,12 @@ export class LiveSession implements Session {
     };
   }
 
+  userContext({ sessionId }: Summary): Context {
+    const context = this.context();
+    // Another's run keeps its session, which gets its results, and its own model, tools and trust.
+    return sessionId === this.id ? context : { cwd: context.cwd, env: context.env, sessionId };
+  }
+
   on<N extends EventName>(event: N, listener: (params: SessionEvents[N]) => unknown, until?: AbortSignal): () => void {
     const listeners = this.#listeners.get(event) ?? new Set();
     this.#listeners.set(event, listeners.add(listener));
@@ -230,11 +236,11 @@ async function resumeInterrupted(session: Session, runId: string): Promise<void>
 
 function listOtherRuns(session: Session, runs: Summary[]): void {
   const shown = runs.toSorted(byAttention).slice(0, MAX_LISTED);
-  const lines = shown.map(({ runId, workflowName, state }) => {
-    const command = `piewfctl ${state === "completed" ? "wait" : "status"} ${runId.slice(0, 8)}`;
-    return `  ${oneLine(workflowName)} ${STATE_PHRASES[state] ?? state}: ${command}`;
+  const lines = shown.map(({ runId, workflowName, state, subagent }) => {
+    const phrase = STATE_PHRASES[state] ?? state;
+    return `  ${oneLine(workflowName)} (${runId.slice(0, 8)}) ${phrase}: ${subagent ? "/subagents" : "/workflow"}`;
   });
-  if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more: piewfctl list`);
+  if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more`);
   if (runs.some(({ state, sessionId }) => sessionId && !hasEnded(state)))
     lines.push("Their results go to their own sessions, which /resume opens.");
   session.ctx.ui.notify(["Workflow runs from other sessions of this project:", ...lines].join("\n"), "info");

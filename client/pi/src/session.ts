@@ -1,7 +1,7 @@
 /** What tools, screens and delivery need of a Pi session. It lasts until `session_shutdown`. */
 
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { Context, Methods, Notices } from "./protocol.ts";
+import type { Context, Methods, Notices, Summary } from "./protocol.ts";
 
 /** The daemon's notifications, and `lost`, which is emitted when the connection drops. */
 export type SessionEvents = Notices & { lost: null };
@@ -41,6 +41,8 @@ export interface Session {
   call<M extends keyof Methods>(method: M, params: Methods[M][0], signal?: AbortSignal): Promise<Methods[M][1]>;
   /** Builds the `context` parameter of a request from Pi's current state. */
   context(): Context;
+  /** Builds the `context` of what the user does to a run, which may be another session's. Never use it for the model. */
+  userContext(run: Summary): Context;
   /** Listens until `until` is aborted or the returned function is called. Each connection begins with a welcome. */
   on<N extends EventName>(event: N, listener: (params: SessionEvents[N]) => unknown, until?: AbortSignal): () => void;
   /** Runs work that nobody awaits, and shows its error instead of crashing Pi. Does nothing once closed. */

@@ -28,9 +28,10 @@ def not_found_as(code: Code) -> Iterator[None]:
 def require_owner(run: RunState, context: Context, command: str = "status") -> None:
     """Reject a Pi session that does not own the run. A caller with no session may act on any run."""
     if context.session_id not in (None, run.created.session_id):
-        advice = "belongs to another session. Open that one with /resume, or use"
-        advice = advice if run.created.session_id else "was launched outside Pi. Use"
-        message = f"The run {run.short_id} {advice} a terminal: piewfctl {command} {run.short_id}"
+        origin = "belongs to another session" if run.created.session_id else "was launched outside Pi"
+        screen = "/subagents" if run.created.subagent else "/workflow"
+        advice = f"The user can act on it in its project's {screen}, or in a terminal: piewfctl {command}"
+        message = f"The run {run.short_id} {origin}. {advice} {run.short_id}"
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
 
 

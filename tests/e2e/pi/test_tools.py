@@ -145,8 +145,8 @@ def test_a_model_hears_of_its_mistakes_and_can_tell_agents_apart(world, pi):
     assert not missed["accepted"] and 'name: "ship", approved: true or false' in missed["message"]
 
     pi.switch("new_session")
-    assert "Open that one with /resume" in pi.call("workflow_stop", runId=run)["message"]
-    assert "Open that one with /resume" in pi.refusal("workflow_respond", runId=run, name="ship", approved=True)
+    assert "another session. The user can act on it" in pi.call("workflow_stop", runId=run)["message"]
+    assert "another session. The user can act on it" in pi.refusal("workflow_respond", runId=run, name="ship", approved=True)
 
 
 def test_a_larger_budget_is_put_before_the_person(world, pi):

@@ -6,7 +6,7 @@ import type { TUI } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import { isOpenQuestion } from "../draw/rows.ts";
 import { plain } from "../draw/text.ts";
-import type { Dialog, GetArtifact, Node, OfferedAction, Tree } from "../protocol.ts";
+import type { Dialog, GetArtifact, Node, OfferedAction, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
 import { openInEditor, openInPager } from "./artifacts.ts";
@@ -76,13 +76,14 @@ export function worktreeOf(node: Node, tree: Tree) {
 }
 
 function requestParams({ session, tree }: ActionTarget) {
-  return { runId: tree.run.runId, context: session.context() };
+  return { runId: tree.run.runId, context: session.userContext(tree.run) };
 }
 
-/** Builds the parameters that continue a run in the background, unless a tool call is already waiting for it. */
+/** Builds the parameters that continue a run in the background, unless a tool call may be waiting for it. */
 function backgroundParams(target: ActionTarget) {
-  const isAwaited = target.session.foreground.isAwaited(target.tree.run.runId);
-  return { ...requestParams(target), wait: false, foreground: isAwaited ? undefined : false };
+  const { session, tree } = target;
+  const mayBeAwaited = tree.run.sessionId !== session.id || session.foreground.isAwaited(tree.run.runId);
+  return { ...requestParams(target), wait: false, foreground: mayBeAwaited ? undefined : false };
 }
 
 function answerActions({ session, tree }: ActionTarget): Action[] {
@@ -139,11 +140,11 @@ function backgroundAction({ session, tree }: ActionTarget): Action | false {
 }
 
 function retryAction(target: ActionTarget): Action | false {
-  const { state, subagent } = target.tree.run;
+  const { state, subagent, cwd } = target.tree.run;
   const run = async () => {
-    const request = backgroundParams(target);
+    const request = { ...requestParams(target), wait: false, foreground: false };
     const retried = subagent
-      ? target.session.call("subagent.retry", request)
+      ? target.session.call("subagent.retry", { ...request, context: { ...request.context, cwd } })
       : target.session.call("retry", { ...request, byPerson: true });
     target.goTo((await retried).runId);
   };
@@ -243,10 +244,11 @@ function copyAction(name: string, source: string | (() => Promise<string>) | und
 }
 
 /** Offers to open an agent's session in a new pane. If none can be opened, the error names a command to type. */
-function attachAction({ session, tree, node }: NodeActionTarget): Action | false {
+function attachAction(target: NodeActionTarget): Action | false {
+  const { session, tree, node } = target;
   const isActive = !hasEnded(node.state) && node.state !== "paused" && tree.run.state !== "interrupted";
   const run = async () => {
-    await session.call("attach.pane", { runId: tree.run.runId, agent: node.id, context: session.context() });
+    await session.call("attach.pane", { ...requestParams(target), agent: node.id });
     return isActive ? "It moves to the new pane when its turn is over." : "A copy is open in the new pane.";
   };
   const isOffered = node.kind === "agent" && !node.attached && (isActive || node.artifacts?.includes("transcript"));
@@ -257,7 +259,7 @@ function attachAction({ session, tree, node }: NodeActionTarget): Action | false
 export class ExtensionActions {
   readonly #session: Session;
   readonly #frame: Frame<string>;
-  #offered: { runId: string; agent: string; actions: OfferedAction[] } | undefined;
+  #offered: { run: Summary; agent: string; actions: OfferedAction[] } | undefined;
   #loads = 0;
 
   constructor(session: Session, frame: Frame<string>) {
@@ -267,23 +269,23 @@ export class ExtensionActions {
   /** Fetches the actions that apply to the node now. */
   async load(tree: Tree, node: Node | undefined): Promise<void> {
     if (!tree.extended || node?.kind !== "agent") return;
-    const [target, load] = [{ runId: tree.run.runId, agent: node.id }, ++this.#loads];
-    const request = { ...target, context: this.#session.context() };
+    const [{ run }, agent, load] = [tree, node.id, ++this.#loads];
+    const request = { runId: run.runId, agent, context: this.#session.userContext(run) };
     const { actions = [], problems = [] } = await this.#session.call("action.list", request);
     if (load !== this.#loads) return;
-    this.#offered = { ...target, actions };
+    this.#offered = { run, agent, actions };
     if (problems.length > 0) this.#frame.showError(problems.join("\n"));
   }
 
   /** Returns the node's actions as of the last `load`. */
   forNode(node: Node | undefined): Action[] {
     if (!this.#offered || this.#offered.agent !== node?.id) return [];
-    const { runId, agent, actions } = this.#offered;
-    return actions.map(({ name, label }) => ({ label, key: `/${name}`, run: () => this.#run(runId, agent, name) }));
+    const { run, agent, actions } = this.#offered;
+    return actions.map(({ name, label }) => ({ label, key: `/${name}`, run: () => this.#run(run, agent, name) }));
   }
 
   /** Runs an action and shows its dialogs. Closing the navigator cancels it. */
-  async #run(runId: string, agent: string, action: string): Promise<void> {
+  async #run(run: Summary, agent: string, action: string): Promise<void> {
     const [session, key, finished] = [this.#session, randomUUID(), new AbortController()];
     const cancel = () => void session.call("action.cancel", { key }).catch(() => {});
     this.#frame.signal.addEventListener("abort", cancel, { signal: finished.signal });
@@ -291,7 +293,7 @@ export class ExtensionActions {
       request.key === key && answerDialog(session, key, request.dialog, finished.signal).catch(this.#frame.showError);
     session.on("action.dialog", onDialog, finished.signal);
     try {
-      await session.call("action.run", { runId, agent, action, key, context: session.context() });
+      await session.call("action.run", { runId: run.runId, agent, action, key, context: session.userContext(run) });
     } finally {
       finished.abort();
     }

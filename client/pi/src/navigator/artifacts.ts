@@ -8,7 +8,7 @@ import { join } from "node:path";
 import type { TUI } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import { joined, oneLine, type Paint, plain, wrapped } from "../draw/text.ts";
-import type { Artifact, GetArtifact } from "../protocol.ts";
+import type { Artifact, GetArtifact, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { refreshOnChange, showScreen } from "./screen.ts";
 import { Viewport } from "./scrolling.ts";
@@ -45,14 +45,14 @@ export async function openInEditor({ session, tui }: Host, request: GetArtifact)
 }
 
 /** Shows an artifact scrolled to its end, and follows it as it grows. */
-export async function openInPager(host: Host, request: GetArtifact, title: string): Promise<void> {
+export async function openInPager(host: Host & { tree: Tree }, request: GetArtifact, title: string): Promise<void> {
   const { session } = host;
   let artifact = await session.call("artifact", request);
   await showScreen(session, {}, (frame) => {
     const { theme } = frame;
     const viewport = new Viewport(true);
     let laidOut: { text: string; width: number; lines: string[] } | undefined;
-    refreshOnChange(session, frame, request.runId, async () => {
+    refreshOnChange(session, frame, host.tree.run, async () => {
       artifact = await session.call("artifact", request);
     });
     return {

@@ -56,7 +56,7 @@ class Dashboard implements Screen {
     const { runId } = tree.run;
     this.#layOut();
     session.on("session.deleted", (deleted) => deleted.runId === runId && frame.close(), frame.signal);
-    refreshOnChange(session, frame, runId, () => this.#refresh());
+    refreshOnChange(session, frame, tree.run, () => this.#refresh());
   }
 
   title(): string {
@@ -273,6 +273,7 @@ function runFacts(tree: Tree, look: DrawOptions): Fact[] {
     ["Mode", tree.foreground ? "foreground" : "background"],
     ["ID", run.runId],
     ["Parent", run.parentRunId],
+    ["Folder", run.cwd],
     ...(tree.worktrees ?? []).map(({ branch, changed }): Fact => ["Branch", branch + (changed ? "" : " (unchanged)")]),
     ...(tree.warnings ?? []).map((warning): Fact => ["Warning", warning, "warning"]),
     ["Log", tree.logs?.join("\n")],

@@ -35,7 +35,8 @@ export async function showQuestion(
   const answer = await (session.ctx.mode === "tui" ? askInTerminal : askOverRpc)(session, choice, dismissed);
   if (!answer || dismissed.aborted) return undefined;
   const subject = tree ? { proposalId: blocker.proposalId } : { name: blocker.name };
-  const { accepted } = await session.call("respond", { runId, ...subject, ...answer, context: session.context() });
+  const context = session.userContext(run);
+  const { accepted } = await session.call("respond", { runId, ...subject, ...answer, context });
   if (!accepted) session.ctx.ui.notify("That had been answered already, so your answer was not used.", "warning");
   return accepted ? answer : undefined;
 }

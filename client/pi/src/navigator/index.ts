@@ -1,6 +1,8 @@
-/** Handles `/workflow` and `/subagents`, which list the session's runs, starting with those that need the user. */
+/** Handles `/workflow` and `/subagents`, which list the session's runs, and then the project's others. */
 
 import { spawn } from "node:child_process";
+import { realpath } from "node:fs/promises";
+import { visibleWidth } from "@earendil-works/pi-tui";
 import { messageOf, WorkflowError } from "../daemon/errors.ts";
 import { byAttention, type DrawOptions, isAtWork, mark, usageAt, word } from "../draw/appearance.ts";
 import { WIDEST } from "../draw/card.ts";
@@ -32,7 +34,7 @@ export async function navigate(session: Session, command: Command, args: string)
     else {
       const runs = await listRuns(session, command);
       const look = { paint: NO_COLOR, now: Date.now(), live: false };
-      const lines = runs.map((run) => summaryLine(run, look.now, look, 100).trimEnd());
+      const lines = runs.map((run) => summaryLine(run, session, look.now, look, 100).trimEnd());
       notify(lines.join("\n") || NOTHING_YET[command], "info");
     }
   } catch (error) {
@@ -54,24 +56,35 @@ async function openTrajectory(session: Session): Promise<string> {
 }
 
 const NOTHING_YET = {
-  workflow: "No workflow has run in this session.",
-  subagents: "No subagent has run in this session.",
+  workflow: "No workflow has run in this project.",
+  subagents: "No subagent has run in this project.",
 };
 
-/** Fetches this session's workflows or, for `/subagents`, its subagents. */
+/** How many of the project's ended runs are listed, beside the session's own. */
+const RECENT_RUNS = 20;
+
+/** Fetches workflows or, for `/subagents`, subagents: the session's, then those of other sessions and of terminals. */
 async function listRuns(session: Session, command: Command): Promise<Summary[]> {
-  const runs = await session.call("list", { sessionId: session.id });
-  return runs.filter((run) => Boolean(run.subagent) === (command === "subagents")).sort(byAttention);
+  const own = await session.call("list", { sessionId: session.id });
+  const inFolder = await session.call("list", {
+    cwd: await realpath(session.ctx.cwd),
+    limit: own.length + RECENT_RUNS,
+  });
+  const others = inFolder.filter((run) => run.sessionId !== session.id);
+  const runs = [...own.sort(byAttention), ...others.sort(byAttention)];
+  return runs.filter((run) => Boolean(run.subagent) === (command === "subagents"));
 }
 
 /** Draws a run as one line. `at` is the time at which the summary was fetched. */
-function summaryLine(run: Summary, at: number, look: DrawOptions, width: number): string {
+function summaryLine(run: Summary, session: Session, at: number, look: DrawOptions, width: number): string {
   const { costUsd, durationMs } = usageAt({ run, at }, look.now);
   const age = hasEnded(run.state) ? `${duration(look.now - run.updatedAt).split(" ")[0]} ago` : "";
   const figures = `${run.runId.slice(0, 8)}${dollars(costUsd).padStart(9)}${duration(durationMs).padStart(8)}${age.padStart(8)}`;
   const state = run.displayState ?? run.state;
   const right = joined([pad(word(state, look.paint), 13), width >= 70 && look.paint.fg("dim", figures)], "  ");
-  return spread(`${mark(state, look)} ${oneLine(run.workflowName)}`, right, width);
+  const origin = run.sessionId !== session.id && look.paint.fg("dim", run.sessionId ? "other session" : "terminal");
+  const title = spread(oneLine(run.workflowName), origin || "", width - visibleWidth(right) - 4);
+  return spread(`${mark(state, look)} ${title}`, right, width);
 }
 
 async function showRunList(session: Session, command: Command): Promise<void> {
@@ -80,7 +93,7 @@ async function showRunList(session: Session, command: Command): Promise<void> {
     const { theme } = frame;
     const cursor = new Cursor<Summary | Action>((item) => ("runId" in item ? item.runId : item.label));
     const layOut = () => {
-      const ended = runs.filter((run) => hasEnded(run.state));
+      const ended = runs.filter((run) => run.sessionId === session.id && hasEnded(run.state));
       cursor.items = [
         ...runs,
         ...(command === "workflow" ? [{ label: "Model aliases…", run: () => editAliases(session) }] : []),
@@ -103,7 +116,7 @@ async function showRunList(session: Session, command: Command): Promise<void> {
         ...(runs.length ? [] : [theme.fg("muted", `  ${NOTHING_YET[command]}`)]),
         ...cursor.view(height, (item, selected) =>
           listRow(selected, theme, Math.min(width, WIDEST), (room) =>
-            "runId" in item ? summaryLine(item, at, look, room) : theme.fg("muted", item.label),
+            "runId" in item ? summaryLine(item, session, at, look, room) : theme.fg("muted", item.label),
           ),
         ),
       ],
@@ -125,7 +138,7 @@ async function deleteMany(session: Session, ended: Summary[]): Promise<string | 
   if (groups.length > 1) options.push([`All ${ended.length}`, ended]);
   const chosen = groups.length > 1 ? await choose(session, { title: "Delete which runs?", options }) : ended;
   const text =
-    "Their results, transcripts, worktrees and branches are deleted too. A run that another needs, or whose work exists nowhere else, is kept.";
+    "These are this session's. Their results, transcripts, worktrees and branches are deleted too. A run that another needs, or whose work exists nowhere else, is kept.";
   if (!chosen || !(await confirm(session, `Delete ${count(chosen.length, "run")}?`, text, "Delete"))) return;
 
   const kept: string[] = [];

@@ -7,6 +7,7 @@ import { messageOf } from "../daemon/errors.ts";
 import { type DrawOptions, FRAME_MS, liveDrawOptions, NO_DAEMON } from "../draw/appearance.ts";
 import { clip, pad, wrapped } from "../draw/text.ts";
 import { coverWidget } from "../draw/widget.ts";
+import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 
 /** The rows taken by Pi's footer and the gap above the editor. */
@@ -184,6 +185,8 @@ export function listRow(
 }
 
 const MIN_REFRESH_GAP_MS = 200;
+/** The daemon reports changes only to a run's own session, so other runs are polled. */
+const POLL_MS = 1000;
 
 /**
  * Calls `load` whenever the watched run (or, with none, any run) changes, until the screen closes. Loads never overlap,
@@ -192,7 +195,7 @@ const MIN_REFRESH_GAP_MS = 200;
 export function refreshOnChange(
   session: Session,
   frame: Pick<Frame<unknown>, "signal" | "tui" | "showError">,
-  watchedRunId: string | undefined,
+  watched: Summary | undefined,
   load: () => Promise<void>,
 ): void {
   let [stale, loading] = [false, false];
@@ -214,9 +217,13 @@ export function refreshOnChange(
     loading = false;
   }
 
-  const refreshFor = (runId: string) => (watchedRunId === undefined || runId === watchedRunId) && refresh();
+  const refreshFor = (runId: string) => (!watched || runId === watched.runId) && refresh();
   session.on("session.welcome", refresh, frame.signal);
   session.on("session.progress", ({ tree }) => refreshFor(tree.run.runId), frame.signal);
   session.on("session.deleted", ({ runId }) => refreshFor(runId), frame.signal);
+  if (watched?.sessionId !== session.id) {
+    const timer = setInterval(refresh, POLL_MS).unref();
+    frame.signal.addEventListener("abort", () => clearInterval(timer));
+  }
   void refresh(); // This picks up what changed while the screen was opening.
 }

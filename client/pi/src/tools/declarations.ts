@@ -233,8 +233,8 @@ export const TOOLS = {
 export type ToolName = keyof typeof TOOLS;
 
 export const COMMANDS = {
-  workflow: "See and control this session's workflow runs",
-  subagents: "See and control this session's subagents",
+  workflow: "See and control this project's workflow runs",
+  subagents: "See and control this project's subagents",
 };
 
 export type Command = keyof typeof COMMANDS;
