@@ -113,7 +113,11 @@ export function contextText(/** @type {unknown} */ context) {
 
 /** @type {(value: unknown, indent: string) => string[]} */
 function fieldLines(value, indent) {
-  if (typeof value === "string") return value.replace(/\n$/, "").split("\n").map((line) => indent + line);
+  if (typeof value === "string")
+    return value
+      .replace(/\n$/, "")
+      .split("\n")
+      .map((line) => indent + line);
   return Object.entries(value ?? {}).flatMap(([key, each], index) => {
     const label = `${indent}${Array.isArray(value) ? index + 1 : key}:`;
     if (hasLines(each)) return [label, ...fieldLines(each, `${indent}  `)];

@@ -10,6 +10,7 @@ from piewf_protocol.states import ENDED, RESUMABLE
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
+from piewfd.server.peer import Peer
 from piewfd.views.advice import step
 from piewfd.views.status.blockers import resume_step
 
@@ -33,6 +34,12 @@ def require_owner(run: RunState, context: Context, command: str = "status") -> N
         advice = f"The user can act on it in its project's {screen}, or in a terminal: piewfctl {command}"
         message = f"The run {run.short_id} {origin}. {advice} {run.short_id}"
         raise WorkflowError(Code.RUN_NOT_FOUND, message)
+
+
+async def require_reader(run: RunState, context: Context, peer: Peer) -> None:
+    """Reject a Pi session that neither owns the run nor is in its folder."""
+    if context.session_id and (await peer.caller(context)).cwd != run.created.cwd:
+        require_owner(run, context)
 
 
 async def open_owned_run(run_id: str, context: Context, supervisor: Supervisor, otherwise: Code) -> StoredRun:

@@ -201,9 +201,10 @@ def test_a_failure_is_one_short_line_and_changed_worktrees_are_named(world, pi):
     assert own_words in pi.follow_up(pi.launch(f"throw new Error({own_words!r})"))
 
     run = pi.launch("await withWorktree('idle', () => 1); await withWorktree('busy', () => shell('touch new'))")
-    [changes] = pi.follow_up(run).splitlines()[1:]
+    changes, advice = pi.follow_up(run).splitlines()[1:]
     busy = world.status(run).worktrees[1]
-    assert changes == f"Changes are on {busy.branch}, in {busy.path}"
+    assert changes == f'Worktree "busy", in {busy.path}: {busy.text}.' and "`touch new`, passed" in changes
+    assert f'workflow_land({{ runId: "{run}"' in advice
 
 
 def test_reload_new_fork_and_resume_in_mid_run_are_harmless(world, open_pi):

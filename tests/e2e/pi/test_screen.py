@@ -126,7 +126,7 @@ def test_dialogs_are_not_answered_by_accident(world):
         ];"""
         run = screen.launch("release", script)
         screen.type("half a thought")
-        screen.shows("checkpoint ship", "Ship it?", '"commit": "abc123"', "decide later")
+        screen.shows("checkpoint ship", "Ship it?", "commit: abc123", "decide later")
         screen.type("yes, jk a\r\r")
         screen.back("half a thought", "ship: Ship it?  /workflow", without=["Approve"])
         assert [each.name for each in world.status(run).waiting_on] == ["ship"]

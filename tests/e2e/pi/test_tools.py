@@ -22,8 +22,9 @@ from tests.support.pi import EXTENSIONS, install_shim, print_mode, prompt, text,
 from tests.support.world import PATIENCE_SECONDS, until
 
 TOOLS = {"workflow", *(f"workflow_{name}" for name in ("status", "resume", "retry", "respond", "stop", "catalog"))}
+TOOLS |= {f"workflow_{name}" for name in ("diff", "land", "drop")}
 TOOLS |= {f"subagents_{name}" for name in ("run", "inspect", "steer", "stop", "retry")}
-READERS = {"workflow_status", "workflow_catalog", "subagents_inspect"}
+READERS = {"workflow_status", "workflow_diff", "workflow_catalog", "subagents_inspect"}
 
 
 @pytest.mark.cold
@@ -146,7 +147,9 @@ def test_a_model_hears_of_its_mistakes_and_can_tell_agents_apart(world, pi):
 
     pi.switch("new_session")
     assert "another session. The user can act on it" in pi.call("workflow_stop", runId=run)["message"]
-    assert "another session. The user can act on it" in pi.refusal("workflow_respond", runId=run, name="ship", approved=True)
+    assert "another session. The user can act on it" in pi.refusal(
+        "workflow_respond", runId=run, name="ship", approved=True
+    )
 
 
 def test_a_larger_budget_is_put_before_the_person(world, pi):

@@ -9,7 +9,7 @@ import {
   resultNotes,
   withToolAdvice,
 } from "../../../client/pi/src/delivery/model-messages.ts";
-import { INLINE_LIMIT } from "../../../client/pi/src/protocol.ts";
+import { INLINE_LIMIT, type WorktreeSummary } from "../../../client/pi/src/protocol.ts";
 import { questionNews, resultNews, summary } from "./fakes.ts";
 
 const PLENTY = 1_000_000;
@@ -57,12 +57,22 @@ test("advice names a tool instead of a command, even if the message was cut shor
   assert.equal(advice("It is pau", "It is pau… ").message, 'It is pau… workflow_resume({ runId: "r1" })');
 });
 
-test("only changed worktrees are mentioned, with a warning if one starts from uncommitted files", () => {
-  const worktree = { name: "a", path: "/w", branch: "fix", changed: true };
-  const worktrees = [worktree, { ...worktree, changed: false }, { ...worktree, snapshot: "0123456789abcdef" }];
-  const [plain, warned, ...others] = resultNotes({ runId: "r1", state: "completed", worktrees });
-  assert.deepEqual([plain, others], ["Changes are on fix, in /w", []]);
-  assert.match(warned ?? "", /git diff-tree -p --binary 0123456789ab fix \| git apply$/);
+test("worktrees that wait or have landed are mentioned, up to a limit, with the call that lands them", () => {
+  const waiting = { name: "a", path: "/w", branch: "fix", changed: true, landable: true, text: "it failed" };
+  const landed = { ...waiting, landable: false, dropped: true, landed: { tip: "1", onto: "main", commit: "2" } };
+  const notes = (worktrees: WorktreeSummary[]) => resultNotes({ runId: "r1", state: "completed", worktrees });
+  assert.deepEqual(
+    notes([
+      { ...landed, text: "landed" },
+      { ...waiting, changed: false },
+    ]),
+    ['Worktree "a": landed.'],
+  );
+
+  const many = notes(Array(500).fill(waiting));
+  assert.equal(many[0], 'Worktree "a", in /w: it failed.');
+  assert.deepEqual([many.length, many[20]], [22, "480 more worktrees are in workflow_status."]);
+  assert.match(many[21] ?? "", /workflow_land\(\{ runId: "r1", check: "…" \}\), never git merge/);
 });
 
 test("an aborted call names the tools that suit its kind of run", () => {

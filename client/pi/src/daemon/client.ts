@@ -16,7 +16,7 @@ import { type Attend, type Failure, type Methods, PROTOCOL, VERSION } from "../p
 import { daemonUnavailable, messageOf, WorkflowError } from "./errors.ts";
 
 /** Methods that get an idempotency key, which makes them safe to send twice. */
-const WITH_IDEMPOTENCY_KEY = new Set<keyof Methods>(["workflow", "retry", "subagent.run", "subagent.retry"]);
+const WITH_IDEMPOTENCY_KEY = new Set<keyof Methods>(["workflow", "retry", "land", "subagent.run", "subagent.retry"]);
 /** Methods that, if sent twice, would act twice or misreport what the first request did. */
 const NOT_REPEATABLE = new Set<keyof Methods>(["resume", "respond", "steer", "restart", "delete", "action.run"]);
 

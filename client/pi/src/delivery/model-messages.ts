@@ -2,6 +2,7 @@
 
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { describe } from "../daemon/errors.ts";
+import { toLand } from "../draw/worktrees.ts";
 import {
   type Blocker,
   type CallTool,
@@ -10,12 +11,12 @@ import {
   type RunNotice,
   type RunResult,
   type Summary,
-  type WorktreeSummary,
 } from "../protocol.ts";
 
 const BYTES_PER_TOKEN = 4;
 const MAX_ERROR_BYTES = 2048;
 const MAX_NULLS = 3;
+const MAX_WORKTREES = 20;
 export const MAX_WARNINGS = 10;
 
 /** Returns how many bytes fit in the model's context beside a full reply, or 0 if the usage is unknown. */
@@ -45,7 +46,8 @@ export function noticeMessage({ run, result, question }: RunNotice, freeBytes: n
   const { runId } = run;
   if (run.subagent) {
     const state = result.state === "completed" || result.state === "stopped" ? result.state : "failed";
-    return `Subagent ${runId} (${run.workflowName}) ${state}. ${formatCall("subagents_inspect", { id: runId })} has more.`;
+    const more = formatCall("subagents_inspect", { id: runId });
+    return [`Subagent ${runId} (${run.workflowName}) ${state}. ${more} has more.`, ...worktreeNotes(result)].join("\n");
   }
   const subject = `Workflow ${run.workflowName} (${runId})`;
   if (result.state === "completed") {
@@ -66,9 +68,10 @@ export function noticeMessage({ run, result, question }: RunNotice, freeBytes: n
 }
 
 /** Lists what a completed run's value does not show: its changed worktrees, and the calls that returned null. */
-export function resultNotes({ worktrees = [], nulls }: RunResult): string[] {
+export function resultNotes(result: RunResult): string[] {
+  const { nulls } = result;
   return [
-    ...worktrees.filter(({ changed }) => changed).map(worktreeNote),
+    ...worktreeNotes(result),
     ...(nulls ? [messageWithToolCall(nulls)] : []),
     ...(nulls?.first ?? [])
       .slice(0, MAX_NULLS)
@@ -76,13 +79,19 @@ export function resultNotes({ worktrees = [], nulls }: RunResult): string[] {
   ];
 }
 
-function worktreeNote({ branch, path, snapshot }: WorktreeSummary): string {
-  const where = `Changes are on ${branch}, in ${path}`;
-  if (!snapshot) return where;
-  return (
-    `${where} | The branch starts with a snapshot of the user's uncommitted files, which a merge or a push would carry. ` +
-    `To take only the run's changes, at the top of the repository: git diff-tree -p --binary ${snapshot.slice(0, 12)} ${branch} | git apply`
-  );
+/** Says what has become of each changed worktree, and how to land those that wait. */
+export function worktreeNotes({ runId, worktrees = [] }: RunResult): string[] {
+  const waiting = toLand(worktrees);
+  const shown = [...waiting, ...worktrees.filter(({ landed }) => landed)];
+  const notes = shown
+    .slice(0, MAX_WORKTREES)
+    .map(
+      ({ name, path, dropped, text }) => `Worktree ${JSON.stringify(name)}${dropped ? "" : `, in ${path}`}: ${text}.`,
+    );
+  if (shown.length > notes.length) notes.push(`${shown.length - notes.length} more worktrees are in workflow_status.`);
+  if (!waiting.length) return notes;
+  const [diff, land] = [formatCall("workflow_diff", { runId }), formatCall("workflow_land", { runId, check: "…" })];
+  return [...notes, `${diff} shows the changes. If the user wants them, use ${land}, never git merge.`];
 }
 
 export function warningLines(warnings: string[] = []): string[] {
@@ -90,10 +99,13 @@ export function warningLines(warnings: string[] = []): string[] {
 }
 
 function questionMessage(run: Summary, question: Blocker): string {
-  const { kind, name, prompt, context, choices = [], freeform } = question;
+  const { kind, name, prompt, context, contextCut, worktree, choices = [], freeform } = question;
   return [
     `Workflow ${run.workflowName} (${run.runId}) waits at the ${kind === "ask" ? "question" : kind} "${name}": ${prompt}`,
-    ...(context == null ? [] : [`Context: ${JSON.stringify(context)}`]),
+    ...(context == null
+      ? []
+      : [`Context${contextCut ? " (its start; /workflow shows the user all)" : ""}: ${JSON.stringify(context)}`]),
+    ...(worktree ? [`Its changes so far: ${formatCall("workflow_diff", { runId: run.runId, worktree })}`] : []),
     ...(choices.length > 0 ? [`Choices: ${JSON.stringify(choices)}${freeform ? ", or any other text" : ""}`] : []),
     `Ask the user unless they have said what to answer, then call ${respondCall(run.runId, question)}.`,
   ].join("\n");
@@ -144,7 +156,7 @@ export function messageWithToolCall(advised: Pick<Failure, "message" | "beforeCo
   return advised.beforeCommand + formatCall(tool, params);
 }
 
-function formatCall(tool: string, args: Record<string, unknown>): string {
+export function formatCall(tool: string, args: Record<string, unknown>): string {
   const entries = Object.entries(args).filter(([, value]) => value !== undefined);
   return `${tool}({ ${entries.map(([key, value]) => `${key}: ${JSON.stringify(value)}`).join(", ")} })`;
 }

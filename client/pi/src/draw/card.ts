@@ -8,6 +8,7 @@ import { budgetRows, cacheRow } from "./figures.ts";
 import { count, progress, whole } from "./formats.mjs";
 import { displayState, flatten, isContainer, isFailedOrStalled, isGroup, nodeLine, type Row, runLine } from "./rows.ts";
 import { clip, oneLine, wrapped } from "./text.ts";
+import { toLand, worktreeLine } from "./worktrees.ts";
 
 /** The widest card. In a wider one it is hard to follow a row to its figures. */
 export const WIDEST = 120;
@@ -37,6 +38,9 @@ export function card(
       .filter(Boolean)
       .slice(0, CAUSE_HEIGHT)
       .map((line) => paint.fg("error", line)),
+    ...(hasEnded(run.state) ? toLand(tree.worktrees) : []).map(
+      (worktree) => `${worktreeLine(worktree, paint, width - command.length - 4)}  ${paint.fg("dim", command)}`,
+    ),
     ...budgetRows(tree, usageAt(tree, look.now), paint),
     ...(run.usage.cache ? [paint.fg("muted", cacheRow(run.usage))] : []),
     ...(tree.logs ?? []).map((log) => paint.fg("muted", oneLine(log))),

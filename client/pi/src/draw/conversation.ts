@@ -11,7 +11,7 @@ import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Summary, Tree } from "../protocol.ts";
 import { mark, word } from "./appearance.ts";
 import { card, cause } from "./card.ts";
-import { clip, joined, oneLine, type Paint, plain, wrapped } from "./text.ts";
+import { byWidth, clip, joined, oneLine, type Paint, plain, wrapped } from "./text.ts";
 
 const FOLDED = { card: 12, text: 6 };
 const EXPANDED = { card: 200, text: 2000 };
@@ -134,14 +134,11 @@ function excerpt(text: string, paint: Paint, width: number, fold: Fold, draw = v
 
 /** Caches a component's lines for one width, since Pi asks for the whole conversation at each frame. */
 function cached(draw: (width: number) => string[]): Component {
-  let drawn: { width: number; lines: string[] } | undefined;
+  let lines = byWidth(draw);
   return {
-    render(width) {
-      if (drawn?.width !== width) drawn = { width, lines: draw(width) };
-      return drawn.lines;
-    },
+    render: (width) => lines(width),
     invalidate() {
-      drawn = undefined;
+      lines = byWidth(draw);
     },
   };
 }

@@ -8,6 +8,8 @@ import { compact, dollars, coarseDuration as duration, newTokens, progress, whol
 import { clip, joined, oneLine, spread } from "./text.ts";
 
 const FIGURES_WIDTH = 25;
+/** The operations that do their work through others. */
+const COMPOUND_KINDS = ["function", "land"];
 const FACT_COLOURS = { quiet: "dim", active: "accent", warning: "warning" } as const;
 
 /** A node with its place in the drawn tree. */
@@ -39,9 +41,9 @@ export function isGroup(node: Node): boolean {
   return node.kind === "phase" || node.kind === "scope";
 }
 
-/** Whether the node is mainly a container: a phase, a scope, or a function that has children. */
+/** Whether the node is mainly a container: a phase, a scope, or a function or a landing that has children. */
 export function isContainer(node: Node): boolean {
-  return isGroup(node) || (node.kind === "function" && Boolean(node.children?.length));
+  return isGroup(node) || (COMPOUND_KINDS.includes(node.kind) && Boolean(node.children?.length));
 }
 
 /** Returns the state that the daemon chose to show. It is sent only if it differs from the status. */
@@ -124,7 +126,7 @@ function heading(node: Node, { paint }: DrawOptions): string {
   }
   if (node.kind === "tool") return trail + paint.fg("muted", "tools.") + title;
   if (node.state === "queued") return trail + paint.fg("dim", title);
-  return trail + (node.kind === "phase" || node.kind === "function" ? paint.bold(title) : title);
+  return trail + (node.kind === "phase" || COMPOUND_KINDS.includes(node.kind) ? paint.bold(title) : title);
 }
 
 function activity(node: Node, look: DrawOptions): string {

@@ -26,9 +26,56 @@ export function oneLine(text: string): string {
   return plain(text.slice(0, LONGEST_LINE)).replace(/\s+/g, " ").trim();
 }
 
-/** Cleans text and wraps it to the width. */
+/** Cleans text and wraps it to the width. A huge line is cut anywhere, since finding its words would take long. */
 export function wrapped(text: string, width: number): string[] {
-  return wrapTextWithAnsi(plain(text).replaceAll("\t", "  "), Math.max(width, 2));
+  const lines = plain(text).replaceAll("\t", "  ").split("\n");
+  return lines.flatMap((line) =>
+    (line.length > LONGEST_LINE ? hardWrapped : wrapTextWithAnsi)(line, Math.max(width, 2)),
+  );
+}
+
+/** Makes one line safe to draw without hiding any of it: a control character becomes `␛`, `␍` or `<U+202E>`. */
+export function revealed(line: string, tab = "    "): string {
+  return line.replace(/[\p{Cc}\p{Cs}\p{Bidi_Control}\u2028\u2029]/gu, (character) => {
+    const code = character.charCodeAt(0);
+    if (character === "\t") return tab;
+    return code < 0x20 ? String.fromCharCode(0x2400 + code) : `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
+  });
+}
+
+/** Breaks a clean, uncoloured line into rows of at most the width, and keeps every space. */
+export function hardWrapped(line: string, width: number): string[] {
+  const rows: string[] = [];
+  let [start, end, used] = [0, 0, 0];
+  for (const character of line) {
+    const columns = character < "\x7f" ? 1 : columnsOf(character);
+    if (used + columns > width && used > 0) {
+      rows.push(line.slice(start, end));
+      [start, used] = [end, 0];
+    }
+    used += columns;
+    end += character.length;
+  }
+  rows.push(line.slice(start));
+  return rows;
+}
+
+/** Pi measures slowly, and remembers few widths. U+FE0F turns the narrow character before it into a wide emoji. */
+const COLUMNS = new Map([["\ufe0f", 1]]);
+
+function columnsOf(character: string): number {
+  const columns = COLUMNS.get(character) ?? visibleWidth(character);
+  COLUMNS.set(character, columns);
+  return columns;
+}
+
+/** Remembers what `draw` gave for the latest width, since a screen is asked for its lines at each frame. */
+export function byWidth<T>(draw: (width: number) => T): (width: number) => T {
+  let latest: { width: number; drawn: T } | undefined;
+  return (width) => {
+    if (latest?.width !== width) latest = { width, drawn: draw(width) };
+    return latest.drawn;
+  };
 }
 
 // The functions below take text that has been cleaned already. It may be coloured.

@@ -1,35 +1,20 @@
-/** The actions that the user can take on a run or an operation. To add one, add a provider to one of the two lists. */
+/** The actions that the user can take on a run, an operation or a worktree. To add one, add a provider to a list. */
 
 import { randomUUID } from "node:crypto";
 import { copyToClipboard } from "@earendil-works/pi-coding-agent";
-import type { TUI } from "@earendil-works/pi-tui";
 import { messageOf } from "../daemon/errors.ts";
 import { isOpenQuestion } from "../draw/rows.ts";
 import { plain } from "../draw/text.ts";
-import type { Dialog, GetArtifact, Node, OfferedAction, Summary, Tree } from "../protocol.ts";
+import type { Dialog, GetArtifact, Node, OfferedAction, Summary, Tree, WorktreeSummary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
+import type { Action, ActionTarget } from "./action.ts";
 import { openInEditor, openInPager } from "./artifacts.ts";
 import { showQuestion } from "./dialogs.ts";
 import { editBudget } from "./editors.ts";
+import { diffAction, dropAction, landAction, landAllAction } from "./landing.ts";
 import { choose, confirm, promptLine, promptText, requireText } from "./prompts.ts";
-import type { Frame, StatusMessage } from "./screen.ts";
-
-interface ActionTarget {
-  session: Session;
-  tui: TUI;
-  tree: Tree;
-  /** Switches the dashboard to another run, or closes it. */
-  goTo(runId: string | undefined): void;
-}
-
-export interface Action {
-  /** The menu text. Escape codes are removed before it is drawn. */
-  label: string;
-  /** Distinguishes the action from another with the same label. */
-  key?: string;
-  run(): Promise<StatusMessage>;
-}
+import type { Frame } from "./screen.ts";
 
 /** Returns the actions that apply now, if any. */
 type ActionProvider<S> = (target: S) => Action | Action[] | false | undefined;
@@ -44,6 +29,17 @@ export function actionsFor(target: ActionTarget, node: Node | undefined): Action
   return offered.flatMap((actions) => actions || []);
 }
 
+export function worktreeActions(target: ActionTarget, worktree: WorktreeSummary): Action[] {
+  const offered = [diffAction, landAction, dropAction].map((provide) => provide(target, worktree));
+  return [...offered, ...copyWorktreeActions(worktree)].flatMap((action) => action || []);
+}
+
+function copyWorktreeActions(worktree: WorktreeSummary | undefined): Action[] {
+  if (!worktree || worktree.dropped) return [];
+  const offered = [copyAction("the branch", worktree.branch), copyAction("the worktree's path", worktree.path)];
+  return offered.flatMap((action) => action || []);
+}
+
 const RUN_ACTIONS: ActionProvider<ActionTarget>[] = [
   answerActions,
   pauseAction,
@@ -53,6 +49,7 @@ const RUN_ACTIONS: ActionProvider<ActionTarget>[] = [
   retryAction,
   (target) => target.tree.run.state === "completed" && runArtifactAction(target, "result"),
   (target) => runArtifactAction(target, "script"),
+  landAllAction,
   ({ tree }) => copyAction("the run's ID", tree.run.runId),
   stopAction,
   deleteAction,
@@ -67,8 +64,7 @@ const NODE_ACTIONS: ActionProvider<NodeActionTarget>[] = [
   attachAction,
   ({ node }) => copyAction("the agent's ID", node.agentId),
   copyCommandAction,
-  ({ node, tree }) => copyAction("the branch", worktreeOf(node, tree)?.branch),
-  ({ node, tree }) => copyAction("the worktree's path", worktreeOf(node, tree)?.path),
+  ({ node, tree }) => copyWorktreeActions(worktreeOf(node, tree)),
 ];
 
 export function worktreeOf(node: Node, tree: Tree) {

@@ -21,14 +21,18 @@ interface Host {
   tui: TUI;
 }
 
+export async function openInEditor(host: Host, request: GetArtifact): Promise<void> {
+  const { text, format } = await host.session.call("artifact", request);
+  await openTextInEditor(host, `${request.kind}.${format}`, text);
+}
+
 /** Opens a read-only copy in the editor. Escape codes are removed, since the "editor" may pass them through. */
-export async function openInEditor({ session, tui }: Host, request: GetArtifact): Promise<void> {
-  const { text, format } = await session.call("artifact", request);
+export async function openTextInEditor({ session, tui }: Host, name: string, text: string): Promise<void> {
   const editor = session.pi.getSettings().externalEditor?.trim() || process.env.VISUAL || process.env.EDITOR || "nano";
   const [program = "", ...args] = editor.split(" "); // Pi splits the setting in the same way.
   const folder = await mkdtemp(join(tmpdir(), "piewf-"));
   try {
-    const file = join(folder, `${request.kind}.${format}`);
+    const file = join(folder, name);
     await writeFile(file, plain(text), { mode: 0o400 });
     tui.stop({ preserveScreen: true });
     try {

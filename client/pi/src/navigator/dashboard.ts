@@ -1,25 +1,15 @@
 /** The screen for one run: its tree, and the details and actions of the selected row, side by side if there is room. */
 
-import type { ThemeColor } from "@earendil-works/pi-coding-agent";
-import { type DrawOptions, isAtWork, isMoving, mark, tallyText, usageAt, word } from "../draw/appearance.ts";
+import { type DrawOptions, isAtWork, isMoving } from "../draw/appearance.ts";
 import { blockerText } from "../draw/card.ts";
-import { budgetRows, cacheUseOf, dollars, duration, whole } from "../draw/figures.ts";
-import {
-  displayState,
-  elapsed,
-  flatten,
-  isContainer,
-  isFailedOrStalled,
-  nodeLine,
-  type Row,
-  runLine,
-  timeLeft,
-} from "../draw/rows.ts";
-import { clip, joined, NO_COLOR, oneLine, pad, wrapped } from "../draw/text.ts";
-import type { Accounting, Failure, Node, Tree } from "../protocol.ts";
+import { flatten, isContainer, isFailedOrStalled, nodeLine, type Row, runLine } from "../draw/rows.ts";
+import { clip, joined, oneLine, pad } from "../draw/text.ts";
+import { worktreeLine } from "../draw/worktrees.ts";
+import type { Node, Tree, WorktreeSummary } from "../protocol.ts";
 import type { Session } from "../session.ts";
-import { hasEnded } from "../states.ts";
-import { type Action, actionsFor, ExtensionActions, worktreeOf } from "./actions.ts";
+import type { Action } from "./action.ts";
+import { actionsFor, ExtensionActions, worktreeActions } from "./actions.ts";
+import { details, worktreeDetails } from "./details.ts";
 import { type Frame, type Hints, type Key, listRow, refreshOnChange, type Screen, showScreen } from "./screen.ts";
 import { Cursor, Viewport } from "./scrolling.ts";
 
@@ -30,6 +20,12 @@ const MIN_HEIGHT = 16;
 /** The run's own row, above its tree. */
 const ROOT = "root";
 
+/** The run, a row of its tree, or one of the worktrees below that. */
+type Item = typeof ROOT | Row | WorktreeSummary;
+
+const isRow = (item: Item | undefined) => typeof item === "object" && "node" in item;
+const isWorktree = (item: Item | undefined) => typeof item === "object" && "branch" in item;
+const idOf = (item: Item) => (isRow(item) ? item.node.id : isWorktree(item) ? `@${item.name}` : "");
 const keyOf = (action: Action) => action.key ?? action.label;
 
 /** Shows a run until the user leaves. Returns the ID of the run to show next, if any. */
@@ -41,7 +37,7 @@ export async function showDashboard(session: Session, runId: string): Promise<st
 class Dashboard implements Screen {
   readonly #session: Session;
   readonly #frame: Frame<string>;
-  readonly #rows = new Cursor<Row | typeof ROOT>((row) => (row === ROOT ? "" : row.node.id));
+  readonly #rows = new Cursor<Item>(idOf);
   readonly #folded = new Set<string>();
   readonly #extensionActions: ExtensionActions;
   #tree: Tree;
@@ -115,12 +111,14 @@ class Dashboard implements Screen {
   }
 
   get #row(): Row | undefined {
-    return this.#rows.item === ROOT ? undefined : this.#rows.item;
+    const { item } = this.#rows;
+    return isRow(item) ? item : undefined;
   }
 
   #availableActions(): Action[] {
     const { tui, close } = this.#frame;
     const subject = { session: this.#session, tui, tree: this.#tree, goTo: close };
+    if (isWorktree(this.#rows.item)) return worktreeActions(subject, this.#rows.item);
     return [...actionsFor(subject, this.#row?.node), ...this.#extensionActions.forNode(this.#row?.node)];
   }
 
@@ -141,7 +139,8 @@ class Dashboard implements Screen {
   #layOut(): void {
     const rows = flatten(this.#tree.nodes, (node) => this.#folded.has(node.id));
     const agent = this.#tree.run.subagent && rows.find((row) => row.node.kind === "agent");
-    this.#rows.items = agent && !agent.node.children?.length ? [agent] : [ROOT, ...rows];
+    const work: Item[] = agent && !agent.node.children?.length ? [agent] : [ROOT, ...rows];
+    this.#rows.items = [...work, ...(this.#tree.worktrees ?? [])];
     if (this.#isSingleAgent) this.#focus = "actions";
     if (this.#focus === "actions") this.#actions.items = this.#availableActions();
   }
@@ -194,7 +193,10 @@ class Dashboard implements Screen {
   #pressInActions(key: Key | undefined): void {
     const action = this.#actions.item;
     if (key !== "confirm" || !action) this.#actions.move(key);
-    else this.#frame.runAction(() => action.run().finally(() => (action.key ? this.#refresh() : this.#layOut())));
+    else
+      this.#frame.runAction(() =>
+        action.run().finally(() => (this.#frame.signal.aborted ? undefined : this.#refresh())),
+      );
   }
 
   /** Selects the next matching node, unfolding its parents and wrapping around at the end. */
@@ -214,114 +216,25 @@ class Dashboard implements Screen {
       ? []
       : (tree.waitingOn ?? []).slice(0, 2).map((each) => look.paint.fg("warning", `  ${blockerText(each)}`));
     const rows = this.#rows.view(Math.max(height - waits.length, 1), (row, selected) => {
-      const draw = (room: number) => (row === ROOT ? runLine(tree, look, room) : nodeLine(row, look, room));
+      const draw = (room: number) => {
+        if (row === ROOT) return runLine(tree, look, room);
+        return isRow(row) ? nodeLine(row, look, room) : worktreeLine(row, look.paint, room);
+      };
       return listRow(selected, this.#frame.theme, width, draw, this.#focus === "tree");
     });
     return [...rows, ...waits];
   }
 
   #sidePane(look: DrawOptions, width: number, height: number): string[] {
-    const node = this.#row?.node;
+    const { item } = this.#rows;
+    const { headline, lines } = isWorktree(item)
+      ? worktreeDetails(item, look.paint, width)
+      : details(this.#tree, this.#row?.node, look, width);
     const actions = this.#actions.view(height - 2, ({ label }, selected) =>
       listRow(selected, this.#frame.theme, width, () => oneLine(label)),
     );
-    const top = [headline(this.#tree, node, look, width), "", ...(actions.length ? [...actions, ""] : [])];
-    const facts = this.#details.view(detailLines(this.#tree, node, look, width), Math.max(height - top.length, 0));
+    const top = [headline, "", ...(actions.length ? [...actions, ""] : [])];
+    const facts = this.#details.view(lines, Math.max(height - top.length, 0));
     return [...top, ...facts].slice(0, height).map((line) => clip(line, width));
   }
-}
-
-type Fact = [name: string, value: string | false | undefined, colour?: ThemeColor];
-
-const NAME_WIDTH = 10;
-/** An error or a log line may be megabytes long. */
-const MAX_FACT_CHARS = 4000;
-
-/** Draws the details pane's first line: the title, kind and state of the node, or else of the run. */
-function headline(tree: Tree, node: Node | undefined, look: DrawOptions, width: number): string {
-  const { paint } = look;
-  const state = node ? displayState(node) : tree.displayState;
-  const title = paint.bold(clip(oneLine(node?.title ?? tree.run.workflowName), width - 28));
-  const kind = paint.fg("dim", node?.kind ?? (tree.run.subagent ? "subagent" : "workflow"));
-  return `${mark(state, look)} ${title}  ${kind}  ${word(state, paint)}`;
-}
-
-/** Draws the labelled facts about the node, or else about the run and its budget. */
-function detailLines(tree: Tree, node: Node | undefined, look: DrawOptions, width: number): string[] {
-  const { paint } = look;
-  const facts = (node ? nodeFacts(node, tree, look) : runFacts(tree, look)).flatMap(([name, value, colour]) =>
-    (value ? wrapped(value.slice(0, MAX_FACT_CHARS), width - NAME_WIDTH) : []).map(
-      (line, index) =>
-        paint.fg("muted", (index ? "" : name).padEnd(NAME_WIDTH)) + (colour ? paint.fg(colour, line) : line),
-    ),
-  );
-  const gauges = node ? [] : budgetRows(tree, usageAt(tree, look.now), paint);
-  const version = paint.fg("muted", (tree.budgetVersion ?? 1) > 1 ? `Budget, version ${tree.budgetVersion}` : "Budget");
-  return [...facts, ...(gauges.length ? ["", version, ...gauges] : [])];
-}
-
-function runFacts(tree: Tree, look: DrawOptions): Fact[] {
-  const { run } = tree;
-  return [
-    ["About", tree.description],
-    ...(tree.waitingOn ?? []).map((blocker): Fact => ["Waits on", blockerText(blocker), "warning"]),
-    ["Error", errorText(run.error), "error"],
-    ["Work", tallyText(tree.tally, NO_COLOR)],
-    ["Agents", `${whole(run.usage.agentLaunches)} launched`],
-    ["Time", duration(usageAt(tree, look.now).durationMs)],
-    ...usageFacts(tree.accounting),
-    ["Mode", tree.foreground ? "foreground" : "background"],
-    ["ID", run.runId],
-    ["Parent", run.parentRunId],
-    ["Folder", run.cwd],
-    ...(tree.worktrees ?? []).map(({ branch, changed }): Fact => ["Branch", branch + (changed ? "" : " (unchanged)")]),
-    ...(tree.warnings ?? []).map((warning): Fact => ["Warning", warning, "warning"]),
-    ["Log", tree.logs?.join("\n")],
-  ];
-}
-
-function nodeFacts(node: Node, tree: Tree, look: DrawOptions): Fact[] {
-  const worktree = worktreeOf(node, tree);
-  const idleTime = node.lastEventAt !== undefined && !hasEnded(node.state) && duration(look.now - node.lastEventAt);
-  return [
-    ["Error", errorText(node.error), "error"],
-    ["Command", node.command],
-    [node.kind === "shell" ? "Last line" : "Answer", node.lastLine],
-    ["Exit code", node.exitCode?.toString(), node.exitCode ? "warning" : undefined],
-    ["Work", tallyText(node.tally ?? {}, NO_COLOR)],
-    ["Role", node.role],
-    ["Terminal", node.attached && (node.attached === "held" ? "held by a person" : "works in a pane"), "warning"],
-    ["Model", node.model],
-    ["Calling", node.toolCalls?.map((call) => call.name).join(", "), "accent"],
-    ["Activity", idleTime && `${idleTime} ago`, node.stalled ? "warning" : undefined],
-    ["Attempt", (node.attempt ?? 1) > 1 && String(node.attempt)],
-    ["Time", node.reused ? "reused from an earlier run" : elapsed(node, look.now)],
-    ["Waits", timeLeft(node, look.now)],
-    ...usageFacts(node.accounting),
-    ["Scope", node.trail?.join(" › ")],
-    ["Branch", worktree?.branch],
-    ["Worktree", worktree?.path],
-    ["ID", node.agentId],
-  ];
-}
-
-function errorText(error: Failure | undefined): string | undefined {
-  return error && joined([error.code + (error.line ? ` at line ${error.line}` : ""), error.message], ": ");
-}
-
-function usageFacts(accounting: Accounting | undefined): Fact[] {
-  if (!accounting?.input && !accounting?.output) return [];
-  const { input, output, reasoning, cacheWrite, cost } = accounting;
-  return [
-    [
-      "Tokens",
-      joined([
-        `${whole(input + cacheWrite)} in`,
-        `${whole(output)} out`,
-        reasoning > 0 && `${whole(reasoning)} thinking`,
-      ]),
-    ],
-    ["Cache", cacheUseOf(accounting, true)],
-    ["Cost", dollars(cost)],
-  ];
 }

@@ -1,18 +1,24 @@
-/** The dialogs for checkpoints, questions and budget proposals. Dismissing one is not an answer: the run waits on. */
+/** The dialogs that a run or the model opens. Dismissing a run's question is not an answer: the run waits on. */
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Component, TUI } from "@earendil-works/pi-tui";
+import { diffText, drawDiff } from "../draw/diff.ts";
 import { LIMITS, limitRow, limitText } from "../draw/figures.ts";
+import { contextText } from "../draw/formats.mjs";
 import { joined, oneLine, plain } from "../draw/text.ts";
-import type { Blocker, Respond, Summary, Tree } from "../protocol.ts";
+import type { Blocker, Diff, Respond, Summary, Tree } from "../protocol.ts";
 import type { Session } from "../session.ts";
+import { fetchDiff, showDiff } from "./diff.ts";
 import { type Choice, choose, promptText, requireText } from "./prompts.ts";
 import { isScreen } from "./screen.ts";
 
 const FREE_TEXT = Symbol("own words");
+const READ_DIFF = Symbol("read the diff");
+/** An RPC client gets a dialog's text in its title, which it may not be able to scroll. */
+const MAX_RPC_CHARS = 100_000;
 
 type Answer = Pick<Respond, "approved" | "text">;
-type Dialog = Choice<Answer | typeof FREE_TEXT>;
+type Dialog = Choice<Answer | typeof FREE_TEXT> & { diff?: Diff };
 
 /** Shows a question that the user did not open, once they pause. Returns whether they answered. */
 export async function interruptWithQuestion(session: Session, run: Summary, blocker: Blocker, signal: AbortSignal) {
@@ -31,7 +37,10 @@ export async function showQuestion(
   const dismissed = AbortSignal.any([session.signal, ...(signal ? [signal] : [])]);
   if (dismissed.aborted) return undefined;
   const tree = blocker.kind === "proposal" ? await session.call("tree", { runId, limit: 0 }) : undefined;
-  const choice = { ...(tree ? proposalDialog(tree, blocker) : questionDialog(run, blocker)), isUnprompted };
+  const choice = {
+    ...(tree ? proposalDialog(tree, blocker) : await questionDialog(session, run, blocker)),
+    isUnprompted,
+  };
   const answer = await (session.ctx.mode === "tui" ? askInTerminal : askOverRpc)(session, choice, dismissed);
   if (!answer || dismissed.aborted) return undefined;
   const subject = tree ? { proposalId: blocker.proposalId } : { name: blocker.name };
@@ -41,23 +50,48 @@ export async function showQuestion(
   return accepted ? answer : undefined;
 }
 
+/** Asks the user whether the model may do something. Only choosing `verb` is consent. */
+export async function askPermission(
+  session: Session,
+  { title, text }: { title: string; text: string },
+  verb: string,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { mode, ui } = session.ctx;
+  if (mode !== "tui") return ui.confirm(oneLine(title), plain(text), { signal });
+  await waitUntilInterruptible(session, signal);
+  const choice = { title, text, options: Object.entries({ Cancel: false, [verb]: true }), isUnprompted: true };
+  const blocked = { kind: "permission", message: oneLine(title) } as const;
+  return (await choose(session, { ...choice, escape: "cancel" }, { signal, blocked })) ?? false;
+}
+
 const APPROVAL_OPTIONS: [string, Answer][] = [
   ["Approve", { approved: true }],
   ["Reject", { approved: false }],
 ];
 
-function questionDialog(run: Summary, blocker: Blocker): Dialog {
-  const { kind, name, prompt, context, choices = [], shorthands = {}, freeform } = blocker;
+async function questionDialog(session: Session, run: Summary, blocker: Blocker): Promise<Dialog> {
+  const { kind, name, prompt, worktree, choices = [], shorthands = {}, freeform } = blocker;
   const answers: Dialog["options"] = choices.map((text) => [text, { text }]);
   if (freeform || !choices.length)
     answers.push([choices.length ? "Write another answer…" : "Write an answer", FREE_TEXT]);
-  const facts = context !== undefined && context !== null && JSON.stringify(context, null, 2);
+  const [context, diff] = await Promise.all([
+    wholeContext(session, run, blocker),
+    worktree === undefined ? undefined : fetchDiff(session, run, worktree),
+  ]);
   return {
     title: `${run.workflowName} › ${kind === "ask" ? "question" : "checkpoint"} ${name}`,
-    text: joined([prompt, facts !== "{}" && facts], "\n\n"),
+    text: joined([prompt, context], "\n\n"),
+    diff,
     options: kind === "ask" ? answers : APPROVAL_OPTIONS,
     hotkeys: new Map(Object.entries(shorthands).filter(([key]) => key.length === 1)),
   };
+}
+
+/** Returns a checkpoint's context as text. A blocker has only the start of a long one. */
+async function wholeContext(session: Session, { runId }: Summary, blocker: Blocker): Promise<string> {
+  if (!blocker.contextCut) return contextText(blocker.context);
+  return (await session.call("artifact", { runId, kind: "context", path: blocker.path })).text;
 }
 
 function proposalDialog({ run, budget }: Tree, { proposed }: Blocker): Dialog {
@@ -74,19 +108,30 @@ async function askInTerminal(session: Session, choice: Dialog, signal: AbortSign
   const options = { signal, blocked: { kind: "question", message: oneLine(choice.title) } } as const;
   const askForText = () => promptText(session, { ...choice, accept: (text) => ({ text: requireText(text) }) }, options);
   // An unprompted text field would take the rest of a message being typed, and its Enter, as the answer.
-  if (isOnlyText(choice) && !choice.isUnprompted) return askForText();
-  for (let shown = choice; ; shown = { ...choice, isUnprompted: false, selected: choice.options.at(-1)?.[0] }) {
+  const { diff } = choice;
+  if (isOnlyText(choice) && !choice.isUnprompted && !diff) return askForText();
+  const menu: Choice<Answer | typeof FREE_TEXT | typeof READ_DIFF> = {
+    ...choice,
+    appendix: diff && ((paint, width) => drawDiff(diff, paint, width).lines),
+    options: diff?.worktrees.length ? [...choice.options, ["Read the diff", READ_DIFF]] : choice.options,
+  };
+  for (let shown = menu; ; ) {
     const picked = await choose(session, shown, options);
-    if (picked !== FREE_TEXT) return picked;
-    const answer = await askForText();
-    if (answer || isOnlyText(choice)) return answer;
+    if (typeof picked !== "symbol") return picked;
+    if (picked === FREE_TEXT) {
+      const answer = await askForText();
+      if (answer || (isOnlyText(choice) && !diff)) return answer;
+    } else if (diff) await showDiff(session, choice.title, diff, signal);
+    shown = { ...menu, isUnprompted: false, selected: menu.options.find(([, value]) => value === picked)?.[0] };
   }
 }
 
 /** Asks an RPC client. `confirm` cannot tell dismissal from no. The first option, often preselected, is harmless. */
 async function askOverRpc(session: Session, choice: Dialog, signal: AbortSignal): Promise<Answer | undefined> {
   const { ui } = session.ctx;
-  const title = `${oneLine(choice.title)}\n\n${plain(choice.text ?? "")}`;
+  const whole = joined([oneLine(choice.title), plain(choice.text ?? ""), choice.diff && diffText(choice.diff)], "\n\n");
+  const rest = "\n… The rest is in /workflow in a terminal, and on the page that `/workflow trajectory` opens.";
+  const title = whole.length > MAX_RPC_CHARS ? whole.slice(0, MAX_RPC_CHARS).toWellFormed() + rest : whole;
   if (!isOnlyText(choice)) {
     const labels = choice.options.map(([label]) => oneLine(label));
     const label = await ui.select(title, ["Decide later", ...labels], { signal });

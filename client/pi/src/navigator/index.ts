@@ -12,7 +12,7 @@ import type { Summary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 import type { Command } from "../tools/declarations.ts";
-import type { Action } from "./actions.ts";
+import type { Action } from "./action.ts";
 import { showDashboard } from "./dashboard.ts";
 import { editAliases } from "./editors.ts";
 import { choose, confirm } from "./prompts.ts";

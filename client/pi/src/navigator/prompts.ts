@@ -2,7 +2,7 @@
 
 import { getSelectListTheme } from "@earendil-works/pi-coding-agent";
 import { decodeKittyPrintable, Editor, Input, matchesKey } from "@earendil-works/pi-tui";
-import { oneLine, plain, wrapped } from "../draw/text.ts";
+import { byWidth, oneLine, type Paint, plain, wrapped } from "../draw/text.ts";
 import type { Session } from "../session.ts";
 import { type Hints, listRow, type ScreenOptions, showScreen } from "./screen.ts";
 import { Cursor, Viewport } from "./scrolling.ts";
@@ -14,11 +14,15 @@ const INPUT_DELAY_MS = 500;
 export interface Choice<T> {
   title: string;
   text?: string;
+  /** Draws further lines below the text, which scroll with it. */
+  appendix?(paint: Paint, width: number): string[];
   options: [label: string, value: T][];
   /** The label that is selected at first. */
   selected?: string;
   /** Whether the user did not open it. If so, it starts with no selection and guards against stray keys. */
   isUnprompted?: boolean;
+  /** What the footer says that Escape does. */
+  escape?: string;
   /** The label that each of these keys selects. The user must still press Enter. */
   hotkeys?: Map<string, string>;
 }
@@ -31,6 +35,10 @@ export function choose<T>(session: Session, choice: Choice<T>, options: ScreenOp
     const readyAt = choice.isUnprompted ? performance.now() + INPUT_DELAY_MS : 0;
     let [ready, hasSelection] = [!choice.isUnprompted, !choice.isUnprompted];
     let typed = ""; // A hotkey counts only when typed alone, since a sentence may end in one.
+    const reading = byWidth((width) => {
+      const [text, appendix] = [choice.text ? wrapped(choice.text, width) : [], choice.appendix?.(theme, width)];
+      return appendix ? text.concat("", appendix) : text;
+    });
     cursor.items = choice.options;
     if (choice.selected) cursor.select(choice.selected);
     return {
@@ -41,7 +49,7 @@ export function choose<T>(session: Session, choice: Choice<T>, options: ScreenOp
         return !ready;
       },
       body(_, width, height) {
-        const lines = choice.text ? wrapped(choice.text, width) : [];
+        const lines = reading(width);
         const room = Math.max(height - 1 - lines.length, Math.ceil(height / 2));
         const rows = cursor.view(room, ([label], selected) =>
           listRow(selected && hasSelection, theme, Math.min(width, 78), () => plain(label).replace(/\s/g, " ")),
@@ -54,7 +62,7 @@ export function choose<T>(session: Session, choice: Choice<T>, options: ScreenOp
           [["↑↓", ...(choice.hotkeys?.keys() ?? [])].slice(0, 8).join(" ")]: "choose",
           enter: hasSelection && "confirm",
           "pgup/pgdn": viewport.position && `read ${viewport.position}`,
-          esc: choice.isUnprompted ? "decide later" : "back",
+          esc: choice.escape ?? (choice.isUnprompted ? "decide later" : "back"),
         };
       },
       press(key, data) {
@@ -124,13 +132,14 @@ export function promptText<T>(session: Session, field: Field<T>, options: Screen
   return showScreen<T>(session, options, ({ tui, theme, close, runAction }) => {
     const borderColor = (text: string) => theme.fg("borderMuted", text);
     const editor = new Editor(tui, { borderColor, selectList: getSelectListTheme() });
+    const reading = byWidth((width) => wrapped(field.text ?? "", width));
     editor.focused = editor.disableSubmit = true;
     return {
       takesText: true,
       title: () => theme.bold(oneLine(field.title)),
       body(_, width, height) {
         const rows = editor.render(width);
-        return [...wrapped(field.text ?? "", width).slice(0, Math.max(height - rows.length, 0)), ...rows];
+        return [...reading(width).slice(0, Math.max(height - rows.length, 0)), ...rows];
       },
       hints: () => ({ enter: "confirm", "ctrl+j": "new line", esc: "back" }),
       press(key, data) {

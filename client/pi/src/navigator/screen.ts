@@ -27,6 +27,7 @@ const KEYS = {
   actions: ["a", "shift+a"],
   details: ["tab"],
   next: ["n"],
+  previous: ["p"],
   editor: ["e"],
   cancel: ["q"],
 } satisfies Record<string, KeyId[]>;

@@ -84,21 +84,26 @@ export class Viewport {
   }
 
   get position(): string {
-    const top = this.#first;
+    const top = this.first;
     return this.#length > this.#height ? `${top + 1}–${top + this.#height}/${this.#length}` : "";
   }
 
-  get #first(): number {
+  /** The index of the first visible line. */
+  get first(): number {
     return clamp(this.#top, 0, this.#length - this.#height);
   }
 
   move(key: Key | undefined): void {
-    this.#top = Math.max(this.#first + stepFor(key, this.#height), 0);
+    this.scrollTo(this.first + stepFor(key, this.#height));
+  }
+
+  scrollTo(line: number): void {
+    this.#top = Math.max(line, 0);
     if (this.#follows && this.#top >= this.#length - this.#height) this.#top = Infinity;
   }
 
   view(lines: string[], height: number): string[] {
     [this.#length, this.#height] = [lines.length, height];
-    return lines.slice(this.#first, this.#first + height);
+    return lines.slice(this.first, this.first + height);
   }
 }

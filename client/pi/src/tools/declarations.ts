@@ -25,6 +25,7 @@ function outcome(properties: TProperties) {
 
 const runId = text("The run's ID.");
 const expectedState = optionalText("The state that workflow_status gave. The call is refused if it has changed.");
+const worktrees = Type.Optional(texts("Their names. By default, all."));
 const foreground = flag("Wait for the result. By default, as the run did before.");
 
 const runOutcome = outcome({
@@ -149,6 +150,49 @@ export const TOOLS = {
       stopped: Type.Boolean(),
       reason: optionalText(),
       message: optionalText(),
+    }),
+  },
+
+  workflow_diff: {
+    label: "Workflow diff",
+    kind: "reads",
+    description: "Read the changes in the worktrees of a run or a subagent.",
+    parameters: {
+      runId,
+      worktree: optionalText("By default, all."),
+      offset: Type.Optional(Type.Integer({ minimum: 0, description: "Where the last page ended." })),
+    },
+    output: Type.Object({
+      worktrees: Type.Array(Type.Object({ name: text(), files: Type.Array(record()), patch: text() })),
+      notes: Type.Optional(texts()),
+    }),
+  },
+
+  workflow_land: {
+    label: "Land work",
+    kind: "starts",
+    description:
+      "Put each worktree of an ended run on the user's branch as one commit, if the check passes there. " +
+      "Use this, never git merge. The user is asked first.",
+    parameters: {
+      runId,
+      worktrees,
+      check: optionalText("A shell command, such as the project's tests. By default, the landCheck setting."),
+      onto: optionalText("By default, the branch at launch."),
+      message: optionalText("The commit message."),
+      resolve: flag("Have an agent mend a conflict or a failing check."),
+      pr: flag("Push, and open a pull request instead."),
+    },
+    output: runOutcome,
+  },
+
+  workflow_drop: {
+    label: "Drop work",
+    kind: "acts",
+    description: "Discard the worktrees and branches of an ended run. Their diffs stay readable.",
+    parameters: { runId, worktrees },
+    output: Type.Object({
+      worktrees: Type.Array(Type.Object({ name: text(), dropped: Type.Boolean(), reason: optionalText() })),
     }),
   },
 

@@ -3,7 +3,7 @@
 import { homedir } from "node:os";
 import { setImmediate as nextTick } from "node:timers/promises";
 import type { ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { type Static, type TObject, Type } from "typebox";
+import { Type } from "typebox";
 import { abortable } from "../abortable.ts";
 import { WorkflowError } from "../daemon/errors.ts";
 import {
@@ -14,12 +14,13 @@ import {
   respondCall,
   resultReference,
   withToolAdvice,
+  worktreeNotes,
 } from "../delivery/model-messages.ts";
 import { blockerText } from "../draw/card.ts";
 import type { Details } from "../draw/conversation.ts";
 import { flatten } from "../draw/rows.ts";
 import type { LiveSession } from "../live-session.ts";
-import type { AgentStatus, Blocker, Responded, RunResult, Summary, Tree } from "../protocol.ts";
+import type { AgentStatus, Blocker, Responded, RunResult, Summary, Tree, WorktreeSummary } from "../protocol.ts";
 import { hasEnded, isAnswerable } from "../states.ts";
 import { TOOLS, type ToolName } from "./declarations.ts";
 import {
@@ -27,12 +28,14 @@ import {
   blockerForModel,
   catalogGist,
   followRun,
+  type Handlers,
   type Invocation,
   jsonResult,
   runGist,
   type ToolResult,
   workflowResult,
 } from "./invocation.ts";
+import { WORKTREE_TOOLS, type WorktreeTool } from "./worktrees.ts";
 
 /** Runs a tool's handler on normalized arguments, and rewrites any error's advice to name tools. */
 export async function execute(
@@ -46,7 +49,7 @@ export async function execute(
     const text = [`${tree.run.runId} ${tree.run.state}`, ...counts].join(", "); // For a client that draws no tree.
     onUpdate?.({ content: [{ type: "text", text }], details: { tree } });
   };
-  const handler = { ...WORKFLOW_TOOLS, ...SUBAGENT_TOOLS }[name];
+  const handler = { ...WORKFLOW_TOOLS, ...WORKTREE_TOOLS, ...SUBAGENT_TOOLS }[name];
   const call = () => handler(normalizeArguments(name, params) as never, { session, ctx, signal, onTree });
   try {
     session.scriptTools.provideContext(ctx);
@@ -101,17 +104,9 @@ function unquoted(text: string): unknown {
   }
 }
 
-/** A handler for each declared tool whose name matches `Names`. */
-type Handlers<Names extends string> = {
-  [Name in Extract<ToolName, Names>]: (
-    params: Static<TObject<(typeof TOOLS)[Name]["parameters"]>>,
-    invocation: Invocation,
-  ) => Promise<ToolResult>;
-};
-
 type CatalogEntry = { name: string; description?: string; provenance?: string };
 
-const WORKFLOW_TOOLS: Handlers<`workflow${string}`> = {
+const WORKFLOW_TOOLS: Handlers<Exclude<ToolName, WorktreeTool | `subagents_${string}`>> = {
   async workflow(params, invocation) {
     const { session } = invocation;
     const started = await session.call("workflow", { ...params, wait: false, context: session.context() });
@@ -295,7 +290,7 @@ async function statusResult({ run, nodes, accounting, worktrees: [worktree] = []
   const agent = flatten(nodes).find(({ node }) => node.kind === "agent")?.node;
   const status = {
     ...summary(run),
-    worktree: worktree && { path: worktree.path, branch: worktree.branch },
+    worktree: worktree && subagentWorktree(worktree),
     progress: agent && {
       state: agent.state,
       accounting,
@@ -307,6 +302,10 @@ async function statusResult({ run, nodes, accounting, worktrees: [worktree] = []
   if (run.state !== "completed") return abridgedResult(status, details);
   const result = await invocation.session.call("wait", { runId: run.runId }, invocation.signal);
   return withResult(status, result, invocation, details);
+}
+
+function subagentWorktree({ path, branch, dropped, text }: WorktreeSummary) {
+  return { ...(!dropped && { path, branch }), state: text };
 }
 
 function summary({ runId, workflowName, state, createdAt, updatedAt, error }: Summary) {
@@ -321,10 +320,12 @@ function withResult(status: object, result: RunResult, { ctx }: Invocation, deta
     const ended = { ...status, state: reportedState(state), error: state === "stopped" ? undefined : error };
     return abridgedResult(ended, details);
   }
-  const full = jsonResult({ ...status, state, value }, details);
+  const notes = worktreeNotes(result);
+  const about = notes.length > 0 ? { ...status, notes } : status;
+  const full = jsonResult({ ...about, state, value }, details);
   if (inlineOrReference(result, freeContextBytes(ctx)).inlined) return { ...full, details: { ...details, value } };
   const { runId, ...where } = resultReference(result);
-  return { ...full, content: jsonResult({ ...status, ...where }).content };
+  return { ...full, content: jsonResult({ ...about, ...where }).content };
 }
 
 /** Reports a queued, paused or interrupted subagent as running, since it will still finish. */

@@ -1,6 +1,7 @@
 /** Builds the results of tool calls. A call that starts or continues a run follows that run first. */
 
 import type { AgentToolResult, ExtensionToolContext } from "@earendil-works/pi-coding-agent";
+import type { Static, TObject } from "typebox";
 import { WorkflowError } from "../daemon/errors.ts";
 import type { WaitResult } from "../delivery/foreground.ts";
 import {
@@ -22,6 +23,7 @@ import { budgetText, count, spent } from "../draw/figures.ts";
 import { joined, NO_COLOR } from "../draw/text.ts";
 import type { LiveSession } from "../live-session.ts";
 import type { Blocker, Catalog, RunResult, Status, Summary, Tree } from "../protocol.ts";
+import type { TOOLS, ToolName } from "./declarations.ts";
 
 export type ToolResult = AgentToolResult<Details>;
 
@@ -35,6 +37,14 @@ export interface Invocation {
   /** Whether the run continues because a larger budget has just been approved. */
   isBudgetRaised?: boolean;
 }
+
+/** A handler for each declared tool whose name matches `Names`. */
+export type Handlers<Names extends string> = {
+  [Name in Extract<ToolName, Names>]: (
+    params: Static<TObject<(typeof TOOLS)[Name]["parameters"]>>,
+    invocation: Invocation,
+  ) => Promise<ToolResult>;
+};
 
 export function jsonResult(value: object, details: Details = {}): ToolResult {
   const text = JSON.stringify(value);
@@ -150,7 +160,13 @@ function completedResult(result: RunResult, freeBytes: number, followed: Followe
 
 /** Replaces a blocker's message, and removes its `piewfctl` commands, since the model must use tools instead. */
 export function blockerForModel(blocker: Blocker | undefined, message: string) {
-  return { ...blocker, message, beforeCommand: undefined, command: undefined, nextStep: undefined };
+  return {
+    ...blocker,
+    message,
+    beforeCommand: undefined,
+    command: undefined,
+    nextStep: undefined,
+  };
 }
 
 function failureReport({ runId, state, error, diagnostics }: RunResult): object {

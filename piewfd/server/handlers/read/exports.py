@@ -19,6 +19,7 @@ from piewfd.engine.launch.language import Submission
 from piewfd.engine.supervisor import Supervisor
 from piewfd.languages.graph.drawing import draw_graph, draw_run
 from piewfd.languages.graph.language import graph_in, graph_refusal, read_graph
+from piewfd.server.handlers.guards import require_reader
 from piewfd.server.peer import Peer
 from piewfd.store import blobs
 from piewfd.store.layout import LOG
@@ -34,6 +35,7 @@ from piewfd.views.status.tree import tree
 async def diff(request: GetDiff, peer: Peer, supervisor: Supervisor) -> Diff:
     """Return a run's changes as a patch."""
     caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
+    await require_reader(run.state, request.context, peer)
     return await diff_of(run, request.node, caller.env, supervisor, stat=request.stat)
 
 

@@ -14,7 +14,7 @@ from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.retry.draft import superseding_retry
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
-from piewfd.server.handlers.guards import require_owner
+from piewfd.server.handlers.guards import require_reader
 from piewfd.server.peer import Peer
 from piewfd.system.capture import descriptor_limit
 from piewfd.system.clock import now
@@ -26,8 +26,7 @@ from piewfd.views.status.why import OutsideFacts, reasons
 
 async def get_status(request: GetStatus, peer: Peer, supervisor: Supervisor) -> Status:
     run = await supervisor.open(request.run_id)
-    if request.context.session_id and (await peer.caller(request.context)).cwd != run.state.created.cwd:
-        require_owner(run.state, request.context)
+    await require_reader(run.state, request.context, peer)
     attended = bool(supervisor.services.sessions.connections_of(run.state.created.session_id))
     overtaken_by = await superseding_retry(run, supervisor)
     answer = status(run.state, run.directory, now(), attended=attended, overtaken_by=overtaken_by)
