@@ -182,7 +182,7 @@ class CommandProgress(Struct):
 
 
 class FunctionProgress(Struct):
-    """A call of a registered function, or of `workflow()`."""
+    """A call of a registered function, of `workflow()` or of `land()`."""
 
     occurrence: int = 1
     """Counts the calls of one function from one scope."""

@@ -244,7 +244,7 @@ class RunState(msgspec.Struct):
             case events.RunFailed():
                 self._move("failed")
                 self.error, self.failed_at = event.error, event.failed_at
-                if self.created.subagent:  # its script is generated, so a line number would mean nothing
+                if self.created.subagent or self.created.lands:  # a line of a generated script means nothing
                     self.error = replace(event.error, line=None)
             case events.RunWarned():
                 self.warnings[event.message] = None
@@ -276,8 +276,7 @@ class RunState(msgspec.Struct):
             case events.WorktreeSetUp():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
             case events.WorktreeCommitted() | events.WorktreeRolledBack():
-                worktree = self.worktrees[event.name]
-                worktree = replace(worktree, landed=None, carried=worktree.landed or worktree.carried)
+                worktree = replace(self.worktrees[event.name], landed=None)
                 if isinstance(event, events.WorktreeRolledBack):
                     start = self.rollbacks.pop(event.name).start
                 else:
@@ -307,7 +306,8 @@ class RunState(msgspec.Struct):
     def _note_shared(self, event: events.WorktreeLanded | events.WorktreeDropped | events.WorktreeRestored) -> None:
         worktree = self.worktrees[event.name]
         if isinstance(event, events.WorktreeLanded):
-            self.worktrees[event.name] = replace(worktree, landed=event.landed)
+            landed = None if event.has_more else event.landed
+            self.worktrees[event.name] = replace(worktree, landed=landed, carried=event.landed)
         else:
             self.worktrees[event.name] = replace(worktree, dropped=isinstance(event, events.WorktreeDropped))
 
@@ -391,7 +391,7 @@ class RunState(msgspec.Struct):
                 return AgentProgress(turn.agent.ended_at, turn.path, worktrees)
             case "checkpoint" | "ask":
                 return QuestionProgress(self._name_question(request.label or ""))
-            case "function":
+            case "function" | "land":
                 key = f"{request.path.rpartition('function:')[0]} {request.title}"
                 self.counts[key] = self.counts.get(key, 0) + 1
                 return FunctionProgress(occurrence=self.counts[key])
@@ -423,7 +423,7 @@ class RunState(msgspec.Struct):
         if inherited := operation.inherited:
             return BudgetSnapshot(inherited.token_limit, inherited.output_tokens)
         limit = token_limit(self.budget.limits)
-        if operation.request.kind not in ("agent", "function"):
+        if operation.request.kind not in ("agent", "function", "land"):
             return BudgetSnapshot(limit, 0)
         is_simulated = self.created.dry_run and operation.is_agent
         own = _SIMULATED_OUTPUT if is_simulated else sum(attempt.spent.output for attempt in operation.agent.attempts)

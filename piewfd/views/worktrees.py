@@ -3,6 +3,7 @@
 import msgspec
 
 from piewf_protocol.base import Json
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload, Worktree
 from piewf_protocol.results import LastCommand, WorktreeSummary
 from piewf_protocol.scope import GRAPH_WORKTREE
@@ -23,7 +24,7 @@ def worktrees(run: RunState) -> list[WorktreeSummary]:
             last_command=commands.get(each.name),
             landed=each.landed,
             dropped=each.dropped,
-            launch_branch=each.launch_branch,
+            launch_branch=default_target(run, each.name),
             landable=each.name in to_land,
             text=_described(each, commands.get(each.name), is_borrowed_to_land=bool(run.created.lands)),
         )
@@ -35,6 +36,21 @@ def landable(run: RunState) -> list[Worktree]:
     """List the worktrees that `land` takes by default. A graph's others only feed its main one."""
     waiting = [each for each in _in_order(run) if not (each.landed or each.dropped)]
     return [each for each in waiting if each.name == GRAPH_WORKTREE] if run.created.compiled else waiting
+
+
+def default_target(run: RunState, name: str) -> str | None:
+    """Return the branch that a worktree lands on unless another is named."""
+    return run.worktrees[name].launch_branch or (run.created.checkout.branch if run.created.checkout else None)
+
+
+def worktrees_named(run: RunState, names: list[str]) -> list[Worktree]:
+    """Return the run's worktrees of those names, in that order and each once. A name may begin with `@`."""
+    known = {name: each for name, each in run.worktrees.items() if not each.scratch}
+    wanted = dict.fromkeys(name if name in known else name.removeprefix("@") for name in names)
+    if unknown := [f"@{name}" for name in wanted if name not in known]:
+        choice = f"It has {', '.join(f'@{name}' for name in known)}." if known else "It has none."
+        raise WorkflowError(Code.INVALID_REQUEST, f"The run has no worktree {', '.join(unknown)}. {choice}")
+    return [known[name] for name in wanted]
 
 
 def last_commands(run: RunState) -> dict[str, LastCommand]:

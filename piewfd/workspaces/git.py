@@ -1,4 +1,4 @@
-"""Runs the daemon's own git commands, with no hooks, signing, prompts or background maintenance."""
+"""Runs the daemon's own git commands, with no prompts or background maintenance, and by default no hooks or signing."""
 
 import builtins
 import os
@@ -13,14 +13,8 @@ from piewfd.system.bubblewrap import BwrapConfig
 from piewfd.system.capture import Output, capture
 from piewfd.system.linux import memory_file
 
-_SETTINGS = (
-    "core.hooksPath=/dev/null",
-    "core.safecrlf=false",
-    "commit.gpgSign=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
-    "submodule.recurse=false",
-)
+_SETTINGS = ("core.safecrlf=false", "gc.auto=0", "maintenance.auto=false", "submodule.recurse=false")
+_NO_HOOKS = "core.hooksPath=/dev/null"
 # By default git syncs neither objects nor refs, and a power cut then leaves empty ones in the user's repository.
 _SYNCED = ("core.fsync=all", "core.fsyncMethod=fsync")
 # A run launched from a git hook inherits these, and they would point a worktree's commands at the user's checkout.
@@ -51,6 +45,7 @@ class Git:
     settings: tuple[str, ...] = _SYNCED
     variables: Mapping[str, str] = field(default_factory=dict)
     """Our own additions to `env`."""
+    is_user: bool = False
 
     def in_sandbox(self, bwrap: BwrapConfig | None) -> "Git":
         """Return a copy that runs git in a sandbox."""
@@ -59,6 +54,10 @@ class Git:
     def with_author(self, name: str | None, email: str | None) -> "Git":
         """Return a copy that commits with this name and email."""
         return replace(self, name=name or self.name, email=email or self.email)
+
+    def as_user(self, *, hooks: bool = True) -> "Git":
+        """Return a copy that has the user's own identity and signing, and by default their hooks."""
+        return replace(self, is_user=True, settings=self.settings if hooks else (*self.settings, _NO_HOOKS))
 
     def with_variables(self, **variables: Path | str) -> "Git":
         """Return a copy with more environment variables."""
@@ -140,10 +139,11 @@ class Git:
 
     async def _run(self, arguments: tuple[str, ...], stdin: int) -> tuple[int | None, Output]:
         env = without_repository_variables(self.env)
-        for role in ("AUTHOR", "COMMITTER"):
+        for role in () if self.is_user else ("AUTHOR", "COMMITTER"):
             env |= {f"GIT_{role}_NAME": self.name, f"GIT_{role}_EMAIL": self.email}
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
-        command = ["git", *(word for each in (*_SETTINGS, *self.settings) for word in ("-c", each)), *arguments]
+        settings = (*_SETTINGS, *(() if self.is_user else (_NO_HOOKS, "commit.gpgSign=false")), *self.settings)
+        command = ["git", *(word for each in settings for word in ("-c", each)), *arguments]
         if self.bwrap:
             command, env = self.bwrap.wrap(command, self.cwd, env)
         output = Output()

@@ -96,6 +96,10 @@ class Origin:
                     found += await submodule.with_submodules()
         return found
 
+    def landing_lock(self, branch: str) -> anyio.Lock:
+        """Return the lock by which the landings on a branch take turns."""
+        return self.locks.on(f"{self.common} landing on {branch}")
+
     async def branches(self, *names: str) -> dict[str, Branch]:
         """Look up branches by name. Missing ones are left out."""
         line_format = "--format=%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)yes%(end)"

@@ -16,7 +16,9 @@ FrameKind = Literal[
 FAN_OUTS: tuple[FrameKind, ...] = ("parallel", "pipeline", "array")
 BRANCHES: tuple[FrameKind, ...] = ("branch", "item")
 
-INTERNAL_KINDS: frozenset[OperationKind] = frozenset({"worktree", "commit", "random", "report"})
+INTERNAL_KINDS: frozenset[OperationKind] = frozenset(
+    {"worktree", "commit", "apply", "sign", "advance", "random", "report"}
+)
 """The kinds of operation that only serve other work, and are not shown to people."""
 
 _ESCAPED = re.compile(r"[/@%\x00-\x20\x7f-\x9f]")

@@ -113,6 +113,16 @@ examples:
   piewfctl fork 3f2a --at 120 --background
 """
 
+_LAND = """\
+Each worktree is put on the target's present tip as one commit, and lands if the check passes there.
+One that conflicts or fails is reported, and the rest go on. The exit status is 0 only if all landed.
+
+examples:
+  piewfctl land 3f2a --check 'make test'
+  piewfctl land 3f2a @parser @docs --resolve
+  piewfctl land 3f2a --pr
+"""
+
 _UI = """\
 The page is served on 127.0.0.1 until --stop or a reboot. The address that is
 printed lets one browser in, within ten minutes; run this again for another.
@@ -185,6 +195,20 @@ def declare_start(commands: Commands) -> None:
     resume = commands.add_for_run("resume", "start:resume", "go on with a paused, interrupted or exhausted run")
     resume.add_argument("--budget", metavar="JSON", help="limits to change; null removes one. A raise needs approval")
     _add_continue_options(resume)
+
+    land = commands.add_for_run("land", "start:land", "check a run's worktrees, and put them on your branch", _LAND)
+    _add_worktrees(land, "only these, in this order")
+    land.add_argument("--onto", metavar="BRANCH", help="the target (default: the branch of the launch)")
+    land.add_argument("--check", metavar="COMMAND", help="must pass on each commit (default: the `landCheck` setting)")
+    land.add_argument("--resolve", action="store_true", help="have an agent mend a conflict or a failing check")
+    land.add_argument("--budget", metavar="JSON", help="limits for --resolve (default: $2 for each worktree)")
+    commits = land.add_mutually_exclusive_group()
+    commits.add_argument("--keep-commits", action="store_true", help="land each step as a commit")
+    commits.add_argument("--message", "-m", metavar="TEXT", help="the commit's message")
+    land.add_argument("--pr", action="store_true", help="open a pull request for each instead, with `gh` or `glab`")
+    land.add_argument("--background", action="store_true", help="print the landing's ID and return")
+    add_trust(land)
+    land.set_defaults(auto_approve=False)
 
     check = commands.add("check", "start:check", "find a workflow's mistakes without running it")
     add_script(check, "FILE", "a script, a graph or its workflow.toml, or - for stdin")

@@ -1,4 +1,4 @@
-"""The commands that check a workflow, or start or follow a run: `check`, `run`, `wait`, `retry`, `fork`, `resume`."""
+"""The commands that check a workflow, or start or follow a run, a retry, a fork or a landing."""
 
 import os
 from argparse import Namespace
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from piewf_protocol.catalog import FunctionEntry, ScriptEntry
 from piewf_protocol.formats import dollars, duration
-from piewf_protocol.methods import Check, Fork, GetStatus, Launch, PlanRetry, Resume, Retry
+from piewf_protocol.methods import Check, Fork, GetStatus, Land, Launch, PlanRetry, Resume, Retry
 from piewf_protocol.results import Plan, Planned
 from piewfctl.client import Client
-from piewfctl.foreground import follow_existing, report_result, start_and_report
+from piewfctl.foreground import follow_existing, report_result, start_and_follow, start_and_report
 from piewfctl.parameters import json_text, launch_parameters, read_json, script_parameters, start_parameters
 from piewfctl.text import print_json, print_table, printable, spending, tell
 
@@ -98,6 +98,22 @@ def resume(client: Client, options: Namespace) -> None:
     """Continue a run that is paused, interrupted or out of budget."""
     changes = {"budget": read_json("--budget", options.budget), "expected_state": options.expected_state}
     start_and_report(client, Resume(run_id=options.run, **changes, **start_parameters(options, client)))
+
+
+def land(client: Client, options: Namespace) -> None:
+    """Land a run's worktrees, in a run of its own."""
+    given = {name: getattr(options, name) for name in ("onto", "check", "resolve", "keep_commits", "message", "pr")}
+    request = Land(
+        run_id=options.run,
+        worktrees=options.worktrees,
+        budget=read_json("--budget", options.budget),
+        **given,
+        **start_parameters(options, client),
+    )
+    if request.foreground:
+        report_result(start_and_follow(client, request))
+    else:
+        start_and_report(client, request)
 
 
 def _print_plan(plan: Plan) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import uuid
 from dataclasses import dataclass
+from typing import Any
 
 import anyio
 import msgspec
@@ -41,7 +42,8 @@ async def draft_launch(
 ) -> NewRun:
     """Validate a launch, and draft its run. `lender` is an ended run whose worktrees it borrows."""
     name = None if request.name is None else _checked_name(request.name)
-    args, budget = msgspec.json.encode(request.args), patched({}, request.budget)
+    args = msgspec.json.encode(request.args)
+    patched({}, request.budget)  # A bad one is refused before Pi is started.
     if request.concurrency is not None and not 1 <= request.concurrency <= MAX_CONCURRENCY:
         raise WorkflowError(Code.INVALID_METADATA, f"The concurrency must be from 1 to {MAX_CONCURRENCY}.")
     if len(args) > VALUE_LIMIT:
@@ -68,13 +70,46 @@ async def draft_launch(
     context, is_dry = validated.context, request.dry_run or validated.context.is_dry
     lent = lender.worktrees.values() if lender and not is_dry else ()
 
-    created = RunCreated(
+    created = replace(
+        await _first_event(
+            request, name or _checked_name(validated.name or request.default_name or ""), caller, context
+        ),
+        description=request.description or validated.description,
+        parent_run_id=lender.run_id if lender else None,
+        borrowed=[
+            replace(each, formerly=[], lent_at=each.tip) for each in lent if each.checked_out and not each.scratch
+        ],
+        sandbox=Sandbox() if is_dry else _sandbox_for(submission, validated.sandbox, validated.network),
+        dry_run=is_dry,
+    )
+    spec = dataclasses.replace(validated.spec, args=args)
+    return await with_program(with_findings(created, validated), spec, context, daemon_paths)
+
+
+async def draft_generated(
+    script: str,
+    request: Launch,
+    caller: Caller,
+    context: LaunchContext,
+    languages: Languages,
+    paths: DaemonPaths,
+    **facts: Any,
+) -> NewRun:
+    """Draft a run of a script of our own, which needs no validation and sees no registered function."""
+    created = await _first_event(request, request.name or "", caller, context)
+    spec = languages.default.load(script, msgspec.json.encode(request.args), None)
+    return await with_program(replace(created, has_agents=context.has_agents, **facts), spec, context, paths)
+
+
+async def _first_event(request: Launch, name: str, caller: Caller, context: LaunchContext) -> RunCreated:
+    """Return what a first event takes from the request. Its program is yet to be put in."""
+    budget = patched({}, request.budget)
+    return RunCreated(
         format=FORMAT,
         version=__version__,
         run_id=str(uuid.uuid4()),
-        name=name or _checked_name(validated.name or request.default_name or ""),
-        description=request.description or validated.description,
-        language=validated.spec.language,
+        name=name,
+        language="",
         source=Payload(),
         args=Payload(),
         has_agents=False,
@@ -84,18 +119,10 @@ async def draft_launch(
         config=context.config_for_start(request),
         budget=budget,
         token_limit=token_limit(budget),
-        parent_run_id=lender.run_id if lender else None,
-        borrowed=[
-            replace(each, formerly=[], lent_at=each.tip) for each in lent if each.checked_out and not each.scratch
-        ],
         idempotency_key=request.idempotency_key,
         goal=request.goal,
-        sandbox=Sandbox() if is_dry else _sandbox_for(submission, validated.sandbox, validated.network),
-        dry_run=is_dry,
         retro=request.retro,
     )
-    spec = dataclasses.replace(validated.spec, args=args)
-    return await with_program(with_findings(created, validated), spec, context, daemon_paths)
 
 
 def with_findings(created: RunCreated, validated: ValidatedLaunch) -> RunCreated:

@@ -161,7 +161,7 @@ class Lineage:
             case events.Nulled() if event.emitter:
                 for each in self._with_ancestors(event.emitter):
                     each.has_nulls = True
-            case events.WorktreeCommitted():
+            case events.WorktreeCommitted() if not current.state.worktrees[event.name].scratch:
                 self.files.add(LoggedCommit(current.state.run_id, event, self._shares_of(event), current.kept))
             case events.WorktreeRestarted():
                 self.files.add(LoggedRestart(event.name))
@@ -265,7 +265,7 @@ class Lineage:
             self._inherit(record, source, call)
         if call.parent:
             call.parent.children.append(record)
-        if request.kind in ("function", "agent"):
+        if request.kind in ("function", "agent", "land"):
             current.programs[request.path] = ProgramDependencies(self._graph, record.after)
         self._claim(record)
 

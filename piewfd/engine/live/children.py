@@ -1,6 +1,6 @@
-"""Answers an agent's requests to start, steer and await children. A child's ID is the end of its operation's path.
+"""Starts, steers and awaits the children that an agent or a handler asks for. A child's ID is the end of its path.
 
-Every request is idempotent, because a session may repeat it after a crash.
+Every request is idempotent, because it may be repeated after a crash.
 """
 
 from collections.abc import AsyncIterator, Iterable
@@ -13,6 +13,8 @@ from anyio.abc import TaskGroup
 from piewf_protocol import agents, events
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, Failure, WorkflowError
+from piewf_protocol.events import CallPolicy
+from piewf_protocol.scope import Scope
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.program import Call
@@ -65,6 +67,25 @@ class Children(ChildAgents):
 
     async def cancel(self) -> None:
         await self.dispatcher.cancel_children(self.parent)
+
+
+class ChildCalls:
+    """Carries out a handler's calls as its operation's children. A call that is logged gives its logged outcome."""
+
+    def __init__(self, parent: Operation, dispatcher: Dispatcher, policy: CallPolicy) -> None:
+        self._parent, self._dispatcher, self._policy = parent, dispatcher, policy
+        self._identities = Identities(parent.request)
+
+    async def ask(self, kind: str, subject: str, options: dict[str, Json], within: Scope = ()) -> Json:
+        """Return the value of a call in the frames `within` the parent's scope, or raise its error."""
+        parent, dispatcher = self._parent, self._dispatcher
+        call = Call(0, (*parent.request.scope, *within), kind, subject, options, policy=self._policy)
+        child = await dispatcher.start_child(parent, call, self._identities, lambda _: False)
+        await dispatcher.child_wakeup(parent).wait_for(lambda: child.outcome)
+        if child.error:
+            raise WorkflowError.of(child.error)
+        assert child.value
+        return msgspec.json.decode(await dispatcher.journal.unpack(child.value))
 
 
 class _ParentSession:

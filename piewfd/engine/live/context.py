@@ -11,13 +11,22 @@ import anyio
 import msgspec
 
 from piewf_protocol.agents import InWorktree
-from piewf_protocol.events import Event, Payload, QuestionAsked, SavedScript, Worktree, WorktreeDropped, WorktreeLanded
+from piewf_protocol.events import (
+    CallPolicy,
+    Event,
+    Payload,
+    QuestionAsked,
+    SavedScript,
+    Worktree,
+    WorktreeDropped,
+    WorktreeLanded,
+)
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.launch.language import ProgramSpec
 from piewfd.engine.live.admission import RunAdmission
-from piewfd.engine.live.children import Children
+from piewfd.engine.live.children import ChildCalls, Children
 from piewfd.engine.live.dispatcher import Dispatcher
 from piewfd.engine.live.dropping import Dropper
 from piewfd.engine.live.runner import ProgramRunner
@@ -71,7 +80,7 @@ class LiveContext(LocalContext):
         self.run_id, self.run_name, self.launch_folder = created.run_id, created.name, created.cwd
         self.is_dry_run, self.has_harness = created.dry_run, created.has_agents
         self.worktrees, self.attach_requests = resources.worktrees, resources.attach_requests
-        self.spec, self.harness = resources.spec, resources.services.harness
+        self.state, self.spec, self.harness = run.state, resources.spec, resources.services.harness
         self.function_hosts, self.launch_functions = resources.function_hosts, created.functions
         self.tool_hooks = None if run.state.conclusion else run.policy.tool_hooks  # they end with the program
         self.stall_ms = limit.ms if (limit := run.policy.stall_limit) else None
@@ -185,6 +194,9 @@ class LiveContext(LocalContext):
     @cached_property
     def children(self) -> Children:
         return Children(self.operation, self._resources.dispatcher, self._resources.admission)
+
+    def child_calls(self, policy: CallPolicy) -> ChildCalls:
+        return ChildCalls(self.operation, self._resources.dispatcher, policy)
 
     def program_runner(self) -> ProgramRunner:
         """Return a runner for a program whose calls become this operation's children."""

@@ -277,7 +277,7 @@ _Move = events.WorktreeCommitted | events.RollbackPlanned
 def landed_tips(name: str, runs: Iterable[StoredRun]) -> set[str]:
     """Return the worktree's commits whose changes have landed. Git cannot tell, since a landing squashes them."""
     worktrees = (each.state.worktrees[name] for each in runs)
-    return {landed.tip for each in worktrees for landed in (each.landed, each.carried) if landed}
+    return {each.carried.tip for each in worktrees if each.carried}
 
 
 def _has_remains(worktree: Worktree) -> bool:

@@ -80,7 +80,7 @@ class Sharers:
 def _is_new(event: SharedEvent, run: RunState) -> bool:
     worktree = run.worktrees[event.name]
     if isinstance(event, WorktreeLanded):
-        return event.landed not in (worktree.landed, worktree.carried)
+        return event.landed != worktree.carried
     return worktree.dropped != isinstance(event, WorktreeDropped)
 
 

@@ -14,6 +14,7 @@ from piewf_protocol.catalog import ScriptEntry
 from piewf_protocol.errors import Code, Failure, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.results import Checked, Diagnostic
+from piewfd.engine.landing.handler import LANDING_HANDLERS, LandHandler
 from piewfd.engine.launch.context import LaunchContext, launch_context, read_context
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, Submission, ValidatedLaunch, Validation
@@ -21,6 +22,7 @@ from piewfd.engine.launch.preflight import call_of, examine
 from piewfd.engine.launch.source import read_source
 from piewfd.engine.program import LiteralCall, Program
 from piewfd.engine.services import Services
+from piewfd.languages.script.analysis.outline import REPLACEABLE
 from piewfd.languages.script.functions import FunctionHandler
 from piewfd.languages.script.messages import Outline
 from piewfd.languages.script.nested import SpecWithScripts
@@ -38,7 +40,7 @@ class ScriptSpec(SpecWithScripts):
     """A script with its arguments."""
 
     language = "javascript"
-    own_handlers = {"function": FunctionHandler}
+    own_handlers = {"function": FunctionHandler, **LANDING_HANDLERS}
 
     def open(self, created: RunCreated) -> AbstractAsyncContextManager[Program]:
         budget = BudgetSnapshot(created.token_limit, 0)
@@ -105,6 +107,8 @@ class ScriptLanguage(Language):
             try:
                 if call.kind == "function":
                     await self._scripts.file_of(call.options["name"], context.resolver)
+                elif call.kind == "land" and "land" not in context.functions:
+                    LandHandler.parse("", call.options)
                 elif call.kind == "shell":
                     require_fit_for_sandbox(ShellHandler.parse("", call.options).options, sandbox)
                 await examine(call, context)
@@ -133,7 +137,7 @@ async def _context_for(outline: Outline, submission: Submission, services: Servi
     context.functions = [each.name for each in registered if each.name in outline.undefined_names]
     context.has_agents &= has_agents or bool(context.functions)
     for name, line in outline.undefined_names.items():
-        if line and name not in context.functions:
+        if line and name not in (*context.functions, *REPLACEABLE):
             context.warn(f"{name} is not defined, and no extension registers a function of that name.", line)
     return context
 

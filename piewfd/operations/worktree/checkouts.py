@@ -176,13 +176,18 @@ class Checkouts:
             message = f"The worktree {root} cannot be used: {error}. Fix the cause, and retry the run."
             raise WorkflowError(Code.WORKTREE_FAILED, message) from None
 
-    async def _workspace(self, worktree: Worktree) -> Workspace:
+    async def origin_of(self, worktree: Worktree) -> Origin:
         checkout, run = self._state.checkout_of(worktree), self._run
         git = run.git_in(checkout)
         if checkout not in self._origins or self._origins[checkout].git.env != git.env:  # a resume changes env
             self._origins[checkout] = await Origin.locate(git, self._locks, is_sandboxed=run.sandbox.is_on)
-        origin = self._origins[checkout]
-        confined = git.in_sandbox(await run.sandbox.of_git(worktree.root, origin.common))
+        return self._origins[checkout]
+
+    async def _workspace(self, worktree: Worktree) -> Workspace:
+        origin, run = await self.origin_of(worktree), self._run
+        confined = run.git_in(self._state.checkout_of(worktree)).in_sandbox(
+            await run.sandbox.of_git(worktree.root, origin.common)
+        )
         return Workspace(worktree, origin, repository_of(worktree, origin, confined), run.warn)
 
     async def _check_out(self, worktree: Worktree) -> None:

@@ -35,6 +35,7 @@ from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
 from piewfd.system.processes import sweep
 from piewfd.workspaces.exclusions import irreplaceable_files
+from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.publishing import refresh_refs
 from piewfd.workspaces.workspace import Workspace
 
@@ -103,6 +104,10 @@ class Worktrees:
             self._note_recorded(name)
             self._tips_seen[name] = self._other_tips(name)
         return worktree
+
+    async def origin_of(self, name: str) -> Origin:
+        """Return the user's repository, which that worktree borrows from."""
+        return await self._checkouts.origin_of(self._state.worktrees[name])
 
     async def _create(self, name: str, options: WorktreeOptions) -> bool:
         """Make the worktree unless it exists, and return whether it is new."""

@@ -27,11 +27,12 @@ from piewfd.operations.agent.terminal import panes
 from piewfd.operations.agent.terminal.requests import AttachRequest
 from piewfd.operations.remote.dispatch import is_remote
 from piewfd.operations.remote.wire import not_remote
-from piewfd.server.handlers.guards import open_owned_run, require_owner, state_error, worktrees_named
+from piewfd.server.handlers.guards import open_owned_run, require_owner, state_error
 from piewfd.server.peer import Peer, RunningAction
 from piewfd.system.clock import now
 from piewfd.views.agents import agent_named
 from piewfd.views.status.run import agent_status
+from piewfd.views.worktrees import worktrees_named
 
 
 async def pause(request: methods.Pause, peer: Peer, supervisor: Supervisor) -> RunResult:

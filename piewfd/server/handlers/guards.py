@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from piewf_protocol.errors import Code, Failure, WorkflowError
-from piewf_protocol.events import Worktree
 from piewf_protocol.methods import Context
 from piewf_protocol.states import ENDED, RESUMABLE
 from piewfd.engine.archive.record import StoredRun
@@ -48,16 +47,6 @@ async def open_owned_run(run_id: str, context: Context, supervisor: Supervisor, 
         run = await supervisor.open(run_id)
         require_owner(run.state, context)
     return run
-
-
-def worktrees_named(run: RunState, names: list[str]) -> list[Worktree]:
-    """Return the run's worktrees of those names, in that order and each once. A name may begin with `@`."""
-    known = {name: each for name, each in run.worktrees.items() if not each.scratch}
-    wanted = dict.fromkeys(name if name in known else name.removeprefix("@") for name in names)
-    if unknown := [f"@{name}" for name in wanted if name not in known]:
-        choice = f"It has {', '.join(f'@{name}' for name in known)}." if known else "It has none."
-        raise WorkflowError(Code.INVALID_REQUEST, f"The run has no worktree {', '.join(unknown)}. {choice}")
-    return [known[name] for name in wanted]
 
 
 def require_state(run: RunState, expected: str | None) -> None:

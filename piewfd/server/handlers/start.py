@@ -12,6 +12,7 @@ from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine import resume as resumption
 from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.landing.draft import draft_landing
 from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
@@ -25,7 +26,7 @@ from piewfd.server.handlers.guards import not_found_as, open_owned_run, require_
 from piewfd.server.peer import Peer
 from piewfd.views.status.run import result
 
-_Keyed = methods.Launch | methods.Retry | methods.Fork | methods.RunSubagent | methods.RetrySubagent
+_Keyed = methods.Launch | methods.Retry | methods.Fork | methods.Land | methods.RunSubagent | methods.RetrySubagent
 
 
 async def launch(request: methods.Launch, peer: Peer, supervisor: Supervisor) -> RunResult:
@@ -138,6 +139,16 @@ async def _draft_retry(request: methods.Retry, caller: Caller, supervisor: Super
     if source.state.state not in retriable:
         raise state_error(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
     return await draft_retry(request, source, caller, supervisor)
+
+
+async def land(request: methods.Land, peer: Peer, supervisor: Supervisor) -> RunResult:
+    async def create(caller: Caller) -> StoredRun:
+        found = (await supervisor.archive.find(request.run_id)).summary
+        async with supervisor.locks.on(family_lock(found.cwd)):
+            source = await open_owned_run(found.run_id, request.context, supervisor, Code.RUN_NOT_FOUND)
+            return await supervisor.create(await draft_landing(request, source, caller, supervisor))
+
+    return await _start_once(create, request, peer, supervisor)
 
 
 async def run_subagent(request: methods.RunSubagent, peer: Peer, supervisor: Supervisor) -> RunResult:

@@ -30,6 +30,7 @@ def dispatcher(supervisor: Supervisor, instance: Instance, page: PageService) ->
         methods.Retry: start.retry,
         methods.PlanRetry: start.plan,
         methods.Fork: start.fork,
+        methods.Land: start.land,
         methods.Resume: start.resume,
         methods.RunSubagent: start.run_subagent,
         methods.RetrySubagent: start.retry_subagent,

@@ -174,7 +174,7 @@ class Worktree(Message, frozen=True):
     landed: Landed | None = None
     """Its latest landing, unless it has been committed to since."""
     carried: Landed | None = None
-    """An earlier landing, whose changes the next one leaves out."""
+    """Its latest landing in any case, whose changes the next one leaves out."""
     dropped: bool = False
     """Whether its folder and its branch are removed. Using it again checks it out anew."""
 

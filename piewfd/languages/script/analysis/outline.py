@@ -97,6 +97,8 @@ _PRIMITIVES = {
     "pipeline": _Primitive((), {"name": _require_text, "items": _require_object, "stages": _require_object}),
     "workflow": _Primitive(("function", "agent"), {"nameOrRef": _accept_any, "args?": _accept_any}),
 }
+REPLACEABLE = ("land",)
+"""The primitives that give way to a registered function of the same name, and so count as undefined names."""
 _EXTRA_GLOBALS: dict[Dialect, set[str]] = {"pi": set(), "claude": {"budget", "clearTimeout"}}
 
 
@@ -131,6 +133,11 @@ def outline(script: Script, dialect: Dialect) -> Outline:
             calls.append(_literal_call(script, _PRIMITIVES[name].kinds[0], syntax.line, arguments))
         elif name == "workflow" and isinstance(saved := literal(script, arguments[0]), str):
             calls.append(LiteralCall("function", syntax.line, {"name": saved}, complete=True))
+    for _, syntax in global_references(script, {"land"}):
+        if arguments := arguments_of(syntax):
+            calls.append(call := _literal_call(script, "land", syntax.line, arguments))
+            is_known = call.complete or (call.computed and "resolve" not in call.computed)
+            kinds |= {"land"} if is_known and not call.options.get("resolve") else {"land", "agent"}
     if tools := list(_tool_calls(script)):
         kinds.add("tool")
         calls += tools

@@ -51,7 +51,7 @@ const start = (settingsJson, code, argsJson) => {
   const functions = Object.fromEntries(settings.functions.map((name) => [name, base.registered(name)]));
   const dialectGlobals = settings.dialect === "claude" && claudeGlobals(base, scriptOutbox, args);
   const simple = Object.fromEntries(settings.primitives.map((kind) => [kind, base.simple(kind)]));
-  const names = { ...simple, ...functions, ...base.primitives, args, ...dialectGlobals, [settings.hooksName]: hooks };
+  const names = { ...simple, ...base.primitives, ...functions, args, ...dialectGlobals, [settings.hooksName]: hooks };
   // The globals are an outer function's parameters, so that the script may declare the same names.
   const body = compile(`(({${Object.keys(names)}}) => async function () {${code}\n})`)(names);
   runBody(body);

@@ -5,7 +5,7 @@
 
 import { fingerprint, itemHash, makeArrayForms } from "./arrays.js";
 import { requireEntries, requireFunction, requireFunctionEntries, requireObject, requireText } from "./checks.js";
-import { failureCommand, failureOf, usageError } from "./errors.js";
+import { failureCommand, failureOf, isCoded, usageError } from "./errors.js";
 import { makeHandles } from "./handles.js";
 import {
   defineProperties,
@@ -28,6 +28,14 @@ import { prompt } from "./prompt.js";
 /** @import * as Promises from "./promises.js" */
 
 const LOG_BYTES = 4096;
+
+/** @type {Record<string, string>} */
+const LAND_REASONS = {
+  LAND_BLOCKED: "blocked",
+  LAND_CHECK_FAILED: "check",
+  LAND_CONFLICT: "conflict",
+  LAND_FAILED: "error",
+};
 
 /**
  * Create the primitives for one script, or for one call of a registered function.
@@ -147,6 +155,17 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
     (stack, first, options = {}) =>
       request(stack, kind, requireText(first, `${kind}()'s ${subject}`), requireObject(options, `${kind}()'s options`));
 
+  /** A worktree that does not land is a result, as a failing command is. @type {ReturnType<typeof withOptions>} */
+  const land = async (stack, name, options = {}) => {
+    const title = trim(requireText(name, "land()'s name"));
+    try {
+      return await request(stack, "land", title, requireObject(options, "land()'s options"));
+    } catch (error) {
+      if (!isCoded(error) || !LAND_REASONS[error.code]) throw error;
+      return { name: title, landed: false, reason: LAND_REASONS[error.code], message: error.message };
+    }
+  };
+
   /** @type {Map<string, number>} */
   const worktreeCounts = withOwnMethods(new Map());
 
@@ -253,6 +272,7 @@ export function makePrimitives(path, { request, enqueue }, { currentScope, keep,
     checkpoint: operation("checkpoint", question("checkpoint", ["prompt"], ["context"])),
     ask: operation("ask", question("ask", ["prompt"], ["choices"])),
     withWorktree: operation("withWorktree", withWorktree),
+    land: operation("land", land),
     parallel: operation("parallel", parallel),
     pipeline: operation("pipeline", pipeline),
     workflow: operation("workflow", workflow),

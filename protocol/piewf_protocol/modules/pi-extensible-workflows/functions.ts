@@ -53,6 +53,13 @@ export interface WorkflowOrchestrationContext {
     work: (worktree: WorkflowWorktreeReference) => T | Promise<T>,
     options?: { base?: string },
   ): Promise<T>;
+  land(
+    name: string,
+    options?: { onto?: string; check?: string; resolve?: boolean; keepCommits?: boolean; message?: string; pr?: boolean },
+  ): Promise<
+    | { name: string; landed: true; onto: string; commit: string | null; pullRequest?: string }
+    | { name: string; landed: false; reason: "conflict" | "check" | "blocked" | "error"; message: string }
+  >;
   workflow(saved: string | { scriptPath: string }, args?: JsonValue): Promise<JsonValue>;
   checkpoint(question: { name: string; prompt: string; context: JsonValue }): Promise<boolean>;
   ask(question: { name: string; prompt: string; choices?: string[] }): Promise<string>;

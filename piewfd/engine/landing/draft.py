@@ -1,0 +1,132 @@
+"""Drafts a landing: a run that borrows an ended run's worktrees, and lands them in turn, as `land.js` says."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from piewf_protocol.commands import word
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Choices, Worktree
+from piewf_protocol.methods import Land, Launch
+from piewf_protocol.states import ENDED
+from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.landing.handler import LandHandler, LandOptions
+from piewfd.engine.launch.context import Caller, LaunchContext, launch_context
+from piewfd.engine.launch.draft import NewRun, draft_generated
+from piewfd.engine.launch.preflight import examine
+from piewfd.engine.program import LiteralCall
+from piewfd.engine.retry.draft import ended_latest_of
+from piewfd.engine.supervisor import Supervisor
+from piewfd.model.state import RunState
+from piewfd.settings import files
+from piewfd.views.worktrees import landable, last_commands, worktrees_named
+from piewfd.workspaces.git import Git
+from piewfd.workspaces.landing.branch import LocalBranch
+from piewfd.workspaces.origin import Origin
+
+_SCRIPT = Path(__file__).with_name("land.js").read_text("utf-8")
+_DOLLARS_TO_MEND = 2
+"""What `resolve` may spend by default, for each worktree in the queue."""
+
+
+async def draft_landing(request: Land, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
+    """Validate a request to land, and draft its run, which works in the folder and the sandbox of the source."""
+    run = await _holder(source, supervisor)
+    state, created = run.state, run.state.created
+    given = {name: getattr(request, name) for name in LandOptions.__struct_fields__ if hasattr(request, name)}
+    options = msgspec.to_builtins(LandOptions(**given))
+    LandHandler.parse("", options)
+    worktrees = _chosen(state, request.worktrees)
+    there, earlier = dataclasses.replace(caller, cwd=created.cwd), state.config.choices
+    choices = there.choices(Choices(trusted=earlier.trusted, model=earlier.model, extensions=earlier.extensions))
+    context = await launch_context(there, choices, supervisor.services, has_agents=request.resolve)
+    await _check_beforehand(request, state, worktrees, context, supervisor)
+    is_unchecked = not (request.worktrees or request.check or context.config.settings.land_check)
+    refused = dict(_untested(state, worktrees)) if is_unchecked else {}
+    names = [each.name for each in worktrees if each.name not in refused]
+    budget = {"costUsd": {"hard": _DOLLARS_TO_MEND * len(names)}} if request.resolve else None
+    launch = Launch(
+        name=f"land {created.name}"[:200],
+        args={"worktrees": names, "options": options, "refused": list(refused.values())},
+        budget=budget if request.budget is None else request.budget,
+        foreground=request.foreground,
+        idempotency_key=request.idempotency_key,
+    )
+    policy = (await supervisor.languages.spec_of(run)).policy(created)
+    steps = {policy.prepared_worktree: list(policy.prepare_steps)}
+    borrowed = [
+        replace(each, preparation=steps.get(each.name) or each.preparation, lent_at=each.tip)
+        for each in state.worktrees.values()
+        if not each.scratch
+    ]
+    facts = {"lands": state.run_id, "parent_run_id": state.run_id, "borrowed": borrowed, "sandbox": created.sandbox}
+    paths = supervisor.services.daemon_paths
+    return await draft_generated(_SCRIPT, launch, there, context, supervisor.languages, paths, **facts)
+
+
+async def _holder(source: StoredRun, supervisor: Supervisor) -> StoredRun:
+    """Return the run that has the worktrees now. A landing stands for the run that it lands."""
+    if lands := source.state.created.lands:
+        source = await supervisor.open(lands)
+    state = source.state
+    if state.state not in ENDED:
+        message = f"The run is {state.state}. Wait for it, or stop it: piewfctl wait {state.short_id}"
+        raise WorkflowError(Code.INVALID_STATE, message)
+    await supervisor.wait_until_inactive(source)
+    latest = await ended_latest_of(source, supervisor)
+    if {each.tip for each in latest.state.worktrees.values()} != {each.tip for each in state.worktrees.values()}:
+        retry = latest.state.short_id
+        message = f"The retry {retry} has changed the run's worktrees since. To land those: piewfctl land {retry}"
+        raise WorkflowError(Code.INVALID_STATE, message)
+    return latest
+
+
+def _chosen(run: RunState, names: list[str]) -> list[Worktree]:
+    if not run.worktrees:
+        why = "It is a dry run." if run.created.dry_run else f"What it changed is in {run.created.cwd} already."
+        raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so there is nothing to land. {why}")
+    return worktrees_named(run, names) if names else landable(run)
+
+
+async def _check_beforehand(
+    request: Land, run: RunState, worktrees: list[Worktree], context: LaunchContext, supervisor: Supervisor
+) -> None:
+    """Refuse now what would fail for every worktree alike, or would leave the project's check out."""
+    config = context.config
+    if not request.check and config.trusted is False and config.choices.trusted is None:
+        await _refuse_ignored_check(run, context)
+    if request.resolve:
+        await examine(LiteralCall("agent", 0, {}, complete=True), context)
+    if request.onto and worktrees and not request.pr:
+        git = Git(run.checkout_of(worktrees[0]), context.catalog.env)
+        await LocalBranch(await Origin.locate(git, supervisor.services.git_locks), request.onto).tip()
+
+
+async def _refuse_ignored_check(run: RunState, context: LaunchContext) -> None:
+    file = files.project_file(run.created.cwd)
+    if await anyio.Path(file).is_file() and b'"landCheck"' in await anyio.Path(file).read_bytes():
+        raise WorkflowError(
+            Code.LAND_FAILED,
+            f"{file} has a `landCheck`, but Pi does not trust the project. Add `--approve` to run that check, "
+            "`--no-approve` to land without it, or give a `--check`.",
+        )
+
+
+def _untested(run: RunState, worktrees: list[Worktree]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each worktree that the run left failing or unfinished, with why it is not landed unasked."""
+    commands = last_commands(run)
+    last = {each.worktree: each for each in run.operations.values() if each.is_work and not each.request.parent}
+    for name in (each.name for each in worktrees if each.tip != each.base):
+        if (command := commands.get(name)) and command.exit_code != 0:
+            cause = f"Its last command, `{command.title}`, failed"
+        elif (operation := last.get(name)) and not operation.value:
+            cause = f"Its last step, `{operation.title}`, did not complete"
+        else:
+            continue
+        land = f"piewfctl land {run.short_id} {word(f'@{name}')}"
+        steps = f"To check it first: {land} --check COMMAND\nTo land it as it is: {land}"
+        yield name, f"@{name} has not landed. {cause}, and there is no check.\n{steps}"

@@ -1,0 +1,245 @@
+"""Handles `land(name, options)`: commits a worktree's changes on the target's tip, checks them, and moves the target.
+
+Every step is a child operation, and the next follows from the outcomes of those before it. So after a crash the
+handler starts from the top, is given the logged outcomes, and goes on where it was.
+"""
+
+import shlex
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import CallPolicy, FunctionStarted, WorktreeLocation
+from piewf_protocol.landing import Landed
+from piewf_protocol.scope import Frame
+from piewfd.engine.landing import refusals
+from piewfd.engine.landing.commit_message import with_trailer
+from piewfd.engine.landing.refusals import Refusal
+from piewfd.engine.landing.steps import AdvanceHandler, Applied, ApplyHandler, SignHandler, landed_event
+from piewfd.engine.live.context import LiveContext
+from piewfd.operations.handler import Handler, Handlers
+from piewfd.settings.options import bad_option, read_options
+from piewfd.system.files import name_list
+from piewfd.views.worktrees import default_target
+
+_TRIES = 10
+"""How often the target may move under one landing."""
+_MENDS = 2
+_MEND_TURNS = 50
+_MESSAGE_LENGTH = 30_000
+
+# What the children did is of no use to a retry, which meets another target. What they mended stays in the worktree.
+_POLICY = CallPolicy(reuse="never", local=True)
+
+_Words = Annotated[str, Meta(pattern=r"\S")]
+
+
+class LandOptions(Message, frozen=True, forbid_unknown_fields=True):
+    onto: _Words | None = None
+    check: _Words | None = None
+    resolve: bool = False
+    keep_commits: bool = False
+    message: _Words | None = None
+    pr: bool = False
+
+
+class LandRequest(NamedTuple):
+    name: str
+    options: LandOptions
+
+
+class LandHandler(Handler[LandRequest, LiveContext]):
+    """Lands one worktree, and returns `{name, landed, onto, commit}`. If it does not land, the operation fails."""
+
+    pool = None
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> LandRequest:
+        given = read_options("land", options, LandOptions)
+        if any("\0" in (each or "") for each in (given.onto, given.check, given.message)):
+            raise bad_option("land", "no option can hold a NUL character")
+        if len(given.message or "") > _MESSAGE_LENGTH:
+            raise bad_option("land", f"`message` is limited to {_MESSAGE_LENGTH:,} characters")
+        if given.message and given.keep_commits:
+            raise bad_option("land", "`message` is for one commit, so it cannot go with `keepCommits`")
+        if given.pr:
+            raise bad_option("land", "`pr` is not available")
+        return LandRequest(subject, given)
+
+    async def simulate(self) -> Json:
+        self.context.emit(FunctionStarted(path=self.context.path))
+        return {"name": self.request.name, **self.placeholder(None)}
+
+    @classmethod
+    def placeholder(cls, worktree: WorktreeLocation | None) -> Json:
+        return {"landed": True, "onto": None, "commit": None}
+
+    async def run(self) -> Json:
+        context, (name, options) = self.context, self.request
+        if name not in context.state.worktrees or context.state.worktrees[name].scratch:
+            known = [each.name for each in context.state.worktrees.values() if not each.scratch]
+            has = f"It has: {name_list(known)}." if known else "Await withWorktree() first."
+            raise WorkflowError(Code.INVALID_METADATA, f"The run has no worktree {name!r} to land. {has}")
+        if (onto := options.onto or default_target(context.state, name)) is None:
+            raise WorkflowError(Code.LAND_FAILED, f"@{name} was made on no branch, so name the one to land onto.")
+        try:
+            landed = await _Landing(context, name, onto, options).run()
+        except WorkflowError as error:
+            await context.children.cancel()
+            raise refusals.explained(error, context.state, name, msgspec.to_builtins(options), onto) from None
+        await context.children.cancel()
+        result = {"name": name, "landed": True, "onto": landed.onto, "commit": landed.commit}
+        return result | ({"pullRequest": landed.pull_request} if landed.pull_request else {})
+
+
+class _Landing:
+    """The steps that land one worktree."""
+
+    def __init__(self, context: LiveContext, name: str, onto: str, options: LandOptions) -> None:
+        self._context, self._state, self._calls = context, context.state, context.child_calls(_POLICY)
+        self._name, self._onto, self._options = name, onto, options
+        self._check = options.check or (context.config.settings.land_check or "").strip() or None
+
+    async def run(self) -> Landed:
+        """Land the worktree. Other landings on the branch wait, except while an agent mends this one."""
+        context = self._context
+        queue = (await context.worktrees.origin_of(self._name)).landing_lock(self._onto)
+        for mends_left in reversed(range(_MENDS + 1 if self._options.resolve else 1)):
+            try:
+                async with queue:
+                    if context.operation.state == "queued":
+                        context.emit(FunctionStarted(path=context.path))
+                        await self._commit_last_edits()
+                    landed = await self._land()
+                break
+            except Refusal as refusal:
+                if not mends_left:
+                    raise
+                await self._mend(refusal)
+        await self._finish(landed)
+        return landed
+
+    async def _commit_last_edits(self) -> None:
+        """Take in what a person has edited in the worktree, or committed to its branch."""
+        state, own = self._state, self._context.operation
+        busy = [each for each in state.unsettled.values() if each.worktree == self._name and each.is_work]
+        if others := [each.title for each in busy if own not in state.ancestors(each)]:
+            raise WorkflowError(Code.LAND_FAILED, f"`{others[0]}` is still at work in it. Await that first.")
+        if not state.worktrees[self._name].dropped:
+            await self._ask("commit", self._name, within=self._name)
+
+    async def _land(self) -> Landed:
+        for _ in range(_TRIES):
+            applied = await self._apply(with_steps=self._options.keep_commits)
+            if applied.conflicts:
+                raise refusals.conflict(applied, self._onto)
+            if applied.commit is None:
+                return Landed(applied.tip, self._onto, None)
+            landed = Landed(applied.tip, self._onto, await self._commit_and_check(applied), self._check)
+            if taken := await self._ask("advance", self._name, parent=applied.target, landed=landed):
+                return msgspec.convert(taken, Landed)
+        raise WorkflowError(Code.LAND_BLOCKED, f"{self._onto} moved during each of {_TRIES} checks. Wait for a lull.")
+
+    async def _apply(self, *, with_steps: bool, target: str | None = None) -> Applied:
+        onto, message = self._onto, self._options.message
+        applied = await self._ask("apply", self._name, onto=onto, message=message, withSteps=with_steps, target=target)
+        return msgspec.convert(applied, Applied)
+
+    async def _commit_and_check(self, applied: Applied) -> str:
+        """Make the commits in a scratch worktree, and return the last if the check passes on it.
+
+        The commit comes first, since a hook may change the files.
+        """
+        assert applied.commit
+        scratch, steps = f"land-{self._name}-{applied.commit[:7]}", self._state.worktrees[self._name].preparation
+        policy = self._context.spec.policy(self._state.created)
+        steps = list(policy.prepare_steps) if self._name == policy.prepared_worktree else steps
+        try:
+            await self._ask("worktree", scratch, within=scratch, base=applied.commit, scratch=True, preparation=steps)
+            commit = await self._commit(applied, scratch)
+            if self._check and (checked := await self._shell(self._check, scratch))["exitCode"] != 0:
+                raise refusals.failed_check(applied, self._onto, self._check, checked)
+        except WorkflowError:
+            await self._drop_scratch(scratch)
+            raise
+        await self._drop_scratch(scratch)
+        return commit
+
+    async def _commit(self, applied: Applied, scratch: str) -> str:
+        commits, run_id = [applied.target], self._state.created.lands or self._state.run_id
+        for tree, message in applied.steps:
+            commands = (
+                ["git", "read-tree", "-m", "-u", "HEAD", tree],
+                ["git", "reset", "--quiet", "--soft", commits[-1]],
+                [
+                    "git",
+                    "commit",
+                    "--quiet",
+                    "--no-gpg-sign",
+                    "--message",
+                    with_trailer(message[:_MESSAGE_LENGTH], run_id),
+                ],
+                ["git", "rev-parse", "HEAD"],
+                ["git", "status", "--porcelain"],
+            )
+            label = f"git commit ({self._name})"
+            made = await self._shell(" && ".join(map(shlex.join, commands)), scratch, label=label)
+            if made["exitCode"] != 0:
+                raise refusals.refused_commit(applied, made)
+            commit, *left_over = made["stdout"].splitlines()
+            commits.append(commit)
+        if self._check and left_over:  # The check must see only what lands.
+            await self._reset(scratch, commits[-1], "Undo the hooks' unstaged edits")
+        signed: str = await self._ask("sign", self._name, commits=commits[1:], parent=applied.target)
+        return signed
+
+    async def _drop_scratch(self, scratch: str) -> None:
+        if scratch in self._state.worktrees:
+            await self._context.drop_worktree(scratch, force=True)
+
+    async def _mend(self, refusal: Refusal) -> None:
+        """Rebase the worktree itself on the target, and have an agent mend it there, where its work is kept."""
+        applied = await self._apply(with_steps=True, target=refusal.applied.target)
+        assert applied.commit
+        await self._reset(self._name, applied.commit, f"Rebase on {self._onto}")
+        task = refusals.mending_prompt(refusal, self._onto, self._check)
+        try:
+            await self._ask("agent", task, within=self._name, label=f"resolve {self._name}", maxTurns=_MEND_TURNS)
+        except WorkflowError as error:
+            await self._reset(self._name, applied.tip, "Undo the rebase")
+            raise refusals.unmended(refusal, error) from None
+
+    async def _finish(self, landed: Landed) -> None:
+        """Tell the runs that share the worktree, and drop it unless it is in use or holds something else."""
+        worktree = self._state.worktrees[self._name]
+        if landed.commit or not (worktree.landed or worktree.tip == worktree.base):
+            await self._context.log_in_all_runs(landed_event(worktree, landed))
+        frame = Frame("worktree", self._name)
+        is_open = any(count and frame in scope for scope, count in self._state.open_scopes.items())
+        if is_open or worktree.tip != landed.tip:
+            return
+        if kept := await self._context.drop_worktree(self._name):
+            self._context.warn(refusals.kept_warning(self._state, self._name, kept))
+
+    async def _reset(self, worktree: str, commit: str, label: str) -> None:
+        if (result := await self._shell(f"git reset --quiet --keep {commit}", worktree, label=label))["exitCode"] != 0:
+            raise WorkflowError(Code.LAND_FAILED, f"`git reset` failed in {worktree!r}.\n{result['stderr']}")
+
+    async def _shell(self, command: str, worktree: str, **options: Json) -> Json:
+        return await self._ask("shell", command, within=worktree, **options)
+
+    async def _ask(self, kind: str, subject: str, *, within: str | None = None, **options: Json) -> Json:
+        frames = () if within is None else (Frame("worktree", within),)
+        return await self._calls.ask(kind, subject, msgspec.to_builtins(options), frames)
+
+
+LANDING_HANDLERS: Handlers = {
+    "land": LandHandler,
+    "apply": ApplyHandler,
+    "sign": SignHandler,
+    "advance": AdvanceHandler,
+}
+"""What a language adds to its own handlers, so that its programs can land."""

@@ -1,0 +1,129 @@
+"""The steps of a landing that use the user's repository. Each is an operation, so a recovery sees what it saw.
+
+A step's subject is the name of the worktree that is landing.
+"""
+
+import msgspec
+from anyio.lowlevel import checkpoint
+
+from piewf_protocol.base import Json, Message
+from piewf_protocol.events import OperationStarted, Worktree, WorktreeLanded
+from piewf_protocol.landing import Landed
+from piewfd.engine.landing.commit_message import commit_message
+from piewfd.engine.live.context import LiveContext
+from piewfd.operations.handler import Handler
+from piewfd.system.files import printable
+from piewfd.workspaces.changes import REBASED
+from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity
+from piewfd.workspaces.landing.branch import LocalBranch, Target
+from piewfd.workspaces.origin import Origin
+
+
+class Apply(Message, frozen=True):
+    worktree: str
+    onto: str
+    message: str | None
+    with_steps: bool
+    target: str | None = None
+    """The commit to apply the changes to, if not the target's present tip."""
+
+
+class Applied(Message, frozen=True):
+    """A worktree's changes on top of the target."""
+
+    tip: str
+    """The worktree's last commit."""
+    target: str
+    commit: str | None
+    """It has the files that would land, with markers if there are `conflicts`. None if the target has them all."""
+    steps: list[Step] = []
+    """The commits to make."""
+    conflicts: list[str] = []
+    message: str = ""
+    """What the changes are for."""
+
+
+class ApplyHandler(Handler[Apply, LiveContext]):
+    """Applies a worktree's own changes to the target's tip, and moves nothing."""
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> Apply:
+        return msgspec.convert({**options, "worktree": subject}, Apply)
+
+    async def run(self) -> Applied:
+        context, request, worktrees = self.context, self.request, self.context.state.worktrees
+        worktree, origin = worktrees[request.worktree], await context.worktrees.origin_of(request.worktree)
+        git, target = origin.git, _target(origin, request.onto)
+        tip = request.target or await target.tip()
+        if worktree.tip == worktree.base:
+            return Applied(worktree.tip, tip, None)
+        work = await OwnWork.read(git, worktree, list(worktrees.values()), request.onto, tip)
+        tree, conflicts = await work.applied_to(tip)
+        if [tree] == await git.trees(tip) and not conflicts:
+            return Applied(worktree.tip, tip, None)
+        await require_identity(git)
+        run = await context.other_run(context.state.created.lands or context.run_id)
+        message = request.message or await commit_message(run, worktree, work, context.env)
+        steps = await work.steps_on(tip) if request.with_steps else []
+        if not steps or steps[-1].tree != tree:
+            steps.append(Step(tree, message))
+        commit = tip
+        for step in steps:
+            trailer = f"\n\n{REBASED}: {tip}" if commit == tip else ""
+            commit = await git.commit_tree(step.tree, [commit], step.message.rstrip() + trailer)
+        await target.require_clear(tip, commit, conflicts)
+        return Applied(worktree.tip, tip, commit, steps, list(map(printable, conflicts)), message)
+
+
+class Sign(Message, frozen=True):
+    worktree: str
+    commits: list[str]
+    parent: str
+
+
+class SignHandler(Handler[Sign, LiveContext]):
+    """Makes the commits that will land, in the user's name and with their signature, and returns the last."""
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> Sign:
+        return msgspec.convert({**options, "worktree": subject}, Sign)
+
+    async def run(self) -> str:
+        origin = await self.context.worktrees.origin_of(self.request.worktree)
+        return await recommit_as_user(origin.git, self.request.commits, self.request.parent)
+
+
+class Advance(Message, frozen=True):
+    worktree: str
+    parent: str
+    landed: Landed
+
+
+class AdvanceHandler(Handler[Advance, LiveContext]):
+    """Gives the target a checked commit. Returns where that has landed, or null if the target has moved meanwhile."""
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> Advance:
+        return msgspec.convert({**options, "worktree": subject}, Advance)
+
+    async def run(self) -> Landed | None:
+        context, request, landed = self.context, self.request, self.request.landed
+        assert landed.commit
+        target = _target(await context.worktrees.origin_of(request.worktree), landed.onto)
+        context.emit(OperationStarted(path=context.path))
+        await context.flush()
+        # A stop must not come between the branch's move and its record.
+        with context.shielded():
+            if taken := await target.take(request.parent, landed.commit, is_repeat=context.operation.starts > 1):
+                landed = msgspec.structs.replace(landed, pull_request=taken.pull_request)
+                context.emit(landed_event(context.state.worktrees[request.worktree], landed))
+        await checkpoint()
+        return landed if taken else None
+
+
+def landed_event(worktree: Worktree, landed: Landed) -> WorktreeLanded:
+    return WorktreeLanded(name=worktree.name, landed=landed, has_more=worktree.tip != landed.tip)
+
+
+def _target(origin: Origin, onto: str) -> Target:
+    return LocalBranch(origin, onto)

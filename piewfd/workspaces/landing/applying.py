@@ -1,0 +1,129 @@
+"""Puts a worktree's own changes on top of a target's tip, and commits the result as the user. It moves no ref."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from piewf_protocol.errors import Code, WorkflowError
+from piewf_protocol.events import Worktree
+from piewfd.workspaces.changes import Merged, apply_changes, start_of_changes, upstream_commits
+from piewfd.workspaces.git import Git
+
+
+class Step(NamedTuple):
+    """The files after one commit, and its message."""
+
+    tree: str
+    message: str
+
+
+@dataclass(frozen=True)
+class OwnWork:
+    """The commits of a worktree that a target lacks."""
+
+    git: Git
+    root: Worktree
+    """The worktree itself or, if it was started from another's branch, the first of those."""
+    tip: str
+    upstream: list[str]
+    commits: dict[str, str]
+    """The message of each commit since `upstream`, oldest first."""
+    merged_in: list[str]
+    """The snapshots and the landed work of other worktrees that its history has."""
+    landed: list[str]
+    """Its own tip when it last landed on the target."""
+
+    @classmethod
+    async def read(cls, git: Git, worktree: Worktree, others: Sequence[Worktree], onto: str, target: str) -> "OwnWork":
+        """Read the work that the branch `onto` lacks when it is at the commit `target`."""
+        root = _root_of(worktree, others)
+        upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch})]
+        history = set((await git("rev-list", worktree.tip, "--not", *upstream, "--")).split())
+        related = [each for each in others if each.name != worktree.name]
+        merged_in = [each.base for each in related if each.snapshot and each.base in history - {root.base}]
+        merged_in += await _landed_tips(git, related, onto, target, among=history)
+        landed = await _landed_tips(git, [worktree], onto, target)
+        options = ("-z", "--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H%x00%B")
+        others_work = [root.base, *upstream, *merged_in, *landed]
+        fields = await git.fields("log", *options, worktree.tip, "--not", *others_work, "--")
+        commits = dict(zip(fields[::2], fields[1::2], strict=True))
+        return cls(git, root, worktree.tip, upstream, commits, list(dict.fromkeys(merged_in)), landed)
+
+    async def applied_to(self, target: str) -> Merged:
+        """Apply all the work to that commit. A file that has conflict markers already counts as a conflict."""
+        return await self._applied(self.tip, self.merged_in, target)
+
+    async def steps_on(self, target: str) -> list[Step]:
+        """Apply the work up to each commit. One that would change nothing, or conflicts, is left to the next."""
+        steps, [last] = [], await self.git.trees(target)
+        for commit, message in self.commits.items():
+            merged_in = [each for each in self.merged_in if await self.git.is_ancestor(each, commit)]
+            tree, conflicts = await self._applied(commit, merged_in, target)
+            if tree != last and not conflicts:
+                steps.append(Step(last := tree, message))
+        return steps
+
+    async def _applied(self, commit: str, merged_in: list[str], target: str) -> Merged:
+        start = await start_of_changes(self.git, self.root, commit, self.upstream, [*merged_in, *self.landed])
+        tree, conflicts = await apply_changes(self.git, start, commit, target)
+        return Merged(tree, conflicts or await _files_with_markers(self.git, target, tree))
+
+
+def _root_of(worktree: Worktree, others: Sequence[Worktree]) -> Worktree:
+    by_start = {name: each for each in others for name in (each.branch, *(old.branch for old in each.formerly))}
+    while below := by_start.pop(worktree.started_from or "", None):
+        worktree = below
+    return worktree
+
+
+async def _landed_tips(
+    git: Git, worktrees: Iterable[Worktree], onto: str, target: str, among: set[str] | None = None
+) -> list[str]:
+    """List the tips whose changes are on the target, which they are not if the user has undone their landing."""
+    landings = (each.carried for each in worktrees if each.carried)
+    here = (each for each in landings if each.onto == onto and not each.pull_request)
+    return [
+        each.tip
+        for each in here
+        if (among is None or each.tip in among) and each.commit and await git.is_ancestor(each.commit, target)
+    ]
+
+
+async def _files_with_markers(git: Git, before: str, after: str) -> list[str]:
+    """List the files that gain conflict markers. Git's check spares those whose `conflict-marker-size` says so."""
+    difference = ("diff-tree", "-r", before, after)
+    suspects = await git.fields(*difference, "-z", "--name-only", "--diff-filter=d", "-G^<<<<<<< ")
+    return [
+        path
+        for path in suspects
+        if b"leftover conflict marker" in await git.bytes(*difference, "--check", "--", f":(literal){path}", also=2)
+    ]
+
+
+async def require_identity(git: Git) -> None:
+    """Refuse to land for a user whom git cannot name."""
+    if await git.as_user().maybe("var", "GIT_COMMITTER_IDENT") is None:
+        raise WorkflowError(
+            Code.LAND_FAILED,
+            f"Landed commits are made in your name, and git does not know it in {git.cwd}. "
+            "Set `user.name` and `user.email` with `git config --global`.",
+        )
+
+
+async def recommit_as_user(git: Git, commits: Iterable[str], parent: str) -> str:
+    """Make commits with the files and messages of those, as the user's own repository would, and return the last.
+
+    Nothing else is taken from a worktree, whose commands could have changed its identity or its signing program.
+    """
+    git = git.as_user()
+    signing = ["--gpg-sign"] if await git.maybe("config", "--bool", "commit.gpgSign") == "true" else []
+    for commit in commits:
+        message = bytes(await git.bytes("cat-file", "commit", commit)).partition(b"\n\n")[2]
+        try:
+            parent = await git.with_input(message, "commit-tree", *signing, "-p", parent, f"{commit}^{{tree}}")
+        except WorkflowError as error:
+            if not signing or error.code != Code.WORKTREE_FAILED:
+                raise
+            cause = error.failure.message.partition("\n")[2]
+            raise WorkflowError(Code.LAND_FAILED, f"Git could not sign its commit. Unlock your key.\n{cause}") from None
+    return parent

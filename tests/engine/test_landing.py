@@ -1,0 +1,437 @@
+"""`piewfctl land` and `land()`: checked work reaches the branch, and nothing of the user's is harmed."""
+
+import json
+import subprocess
+
+import pytest
+
+from piewf_protocol.methods import Stop
+from tests.support.landing import fixed, fixes, hook, land, our_refs, start_landing, subjects
+from tests.support.worktrees import branch_of, files_on, root_of, with_identity
+from tests.support.world import bash, refusal, run_in, until
+
+LINES = "".join(f"line {number}\n" for number in range(1, 21))
+
+
+@pytest.fixture
+def world(engine):
+    with_identity(engine)
+    return engine
+
+
+def with_text(world):
+    world.write("text", LINES)
+    world.commit("Add text")
+
+
+def test_a_queue_lands_what_is_green_on_a_branch_that_has_moved_and_reports_the_rest(world):
+    with_text(world)
+    world.write("notes", "mine\n")
+    check = "! [ -e broken ] && ! { [ -e left ] && [ -e right ]; }"
+    edits = {"bad": "touch broken", "left": "touch left; sed -i 1s/line/left/ text", "right": "touch right"}
+    run = fixed(world, **edits, clash="sed -i 1s/line/clash/ text", last="sed -i 20s/line/last/ text", idle="true")
+    world.write("moved", "")
+    world.git("add", "moved")
+    world.git("commit", "-m", "Move on")
+    world.write("README.md", "Unfinished.\n")
+
+    done = world.ctl("land", run, "--check", check)
+
+    assert done.returncode == 1
+    assert subjects(world) == ["Add text", "Move on", "test: left", "test: last"]
+    assert files_on(world, "main") == ["README.md", "left", "moved", "text"]
+    assert world.git("status", "--porcelain") == "M README.md\n?? notes"
+    assert world.lines("README.md") == ["Unfinished."]
+    assert "@bad has not landed. On top of main, the check exited with 1." in done.stderr
+    assert "@right has not landed. On top of main, the check exited with 1." in done.stderr
+    assert "@clash has not landed. It conflicts with main in text." in done.stderr
+    assert our_refs(world) == [f"refs/heads/{branch_of(run, name)}" for name in ("bad", "clash", "right")]
+    assert [each.name for each in world.status(run).worktrees if each.landed] == ["left", "last"]
+
+    world.output("drop", run)
+    assert our_refs(world) == []
+    assert "+clash 1" in world.output("diff", run, "@clash")
+
+
+def test_one_commit_lands_in_the_users_name_without_what_later_steps_removed(world):
+    run = fixed(world, w=["echo sk-made-up > key.pem; echo 1 > fix", "rm key.pem"])
+
+    assert land(world, run).value == [
+        {"name": "w", "landed": True, "onto": "main", "commit": world.git("rev-parse", "main")}
+    ]
+
+    assert world.git("log", "-1", "--format=%an %cn %(trailers)") == f"Test Test Workflow-Run: {run}"
+    assert "sk-made-up" not in world.git("log", "--patch", "main")
+    assert len(subjects(world)) == 1
+
+
+def test_the_message_is_the_task_or_what_the_agent_committed_with_or_the_one_given(world):
+    task = f"You are careful. Round the median down. Then stop.\n{bash('echo 1 > a')}"
+    committing = bash("echo 1 > b; git add b; git commit -qm 'Add b' -m 'It was missing.'")
+    agents = [
+        f"await withWorktree('{name}', () => agent({json.dumps(it)}));" for name, it in [("a", task), ("b", committing)]
+    ]
+    run = world.ended("".join(agents) + fixes(c="touch c"))
+
+    land(world, run, "a", "b")
+    land(world, run, "c", message="-n '$(touch pwned)'\n\n# Why")
+
+    assert subjects(world) == ["Round the median down", "Add b", "-n '$(touch pwned)'"]
+    assert world.git("log", "-1", "--format=%b", "main~") == f"It was missing.\n\nWorkflow-Run: {run}"
+    assert world.git("log", "-1", "--format=%b") == f"# Why\n\nWorkflow-Run: {run}"
+
+
+def test_keep_commits_lands_each_step_and_never_the_snapshot(world):
+    world.write("draft", "mine\n")
+    run = fixed(world, w=["touch one", "touch two"])
+
+    assert land(world, run, keep_commits=True).state == "completed"
+
+    assert subjects(world) == ["shell: touch one", "shell: touch two"]
+    assert world.git("log", "-2", "--format=%an") == "Test\nTest"
+    assert files_on(world, "main") == ["README.md", "one", "two"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["git rebase -q main", "git merge -q main", "git commit -q --amend -m all", "git reset -q --soft HEAD~2"],
+)
+def test_the_snapshot_stays_out_whatever_a_command_did_to_the_history(world, command):
+    world.write("draft", "mine\n")
+    move = f"cd {world.project} && touch moved && git add moved && git commit -qm 'Move on'"
+    run = world.ended(
+        f"""await withWorktree('w', async () => {{
+            await shell('touch fix'); await shell({json.dumps(move)});
+            await checkpoint({{ name: 'refs', prompt: 'Go?', context: null }});
+            if ((await shell({json.dumps(command)})).exitCode) throw new Error();
+        }});""",
+        auto_approve=True,
+    )
+
+    assert land(world, run).state == "completed"
+
+    assert world.git("show", "--format=", "--name-only", "main") == "fix"
+    assert world.git("status", "--porcelain") == "?? draft"
+
+
+def test_hooks_shape_the_commit_and_the_check_sees_exactly_what_lands(world):
+    hook(world, "pre-commit", "echo formatted > fix; git add fix; touch litter")
+    hook(world, "commit-msg", 'echo "Change-Id: 1" >> "$1"')
+    run = fixed(world, w="echo raw > fix")
+
+    result = land(world, run, check="grep -q formatted fix && ! [ -e litter ] && touch coverage")
+
+    assert result.state == "completed", result.error
+    assert files_on(world, "main") == ["README.md", "fix"]
+    assert world.lines("fix") == ["formatted"]
+    assert "Change-Id: 1" in world.git("log", "-1")
+
+
+def test_a_hook_that_refuses_keeps_the_work_off_the_branch(world):
+    hook(world, "pre-commit", "echo 'lint: line too long'; exit 1")
+
+    result = land(world, fixed(world, w="touch fix"))
+
+    assert "`git commit` refused it" in result.error.message
+    assert "lint: line too long" in result.error.message
+    assert subjects(world) == []
+
+
+def test_the_commit_is_signed_with_the_users_key_or_does_not_land(world):
+    key = world.root / "key"
+    for name, value in {"gpg.format": "ssh", "user.signingKey": key, "commit.gpgSign": "true"}.items():
+        world.git("config", name, str(value))
+    run = fixed(world, w="touch fix")
+    assert "could not sign" in land(world, run).error.message
+
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    assert land(world, run).state == "completed"
+
+    signers = world.write(world.root / "signers", f"test@localhost {key.with_suffix('.pub').read_text()}")
+    world.git("-c", f"gpg.ssh.allowedSignersFile={signers}", "verify-commit", "main")
+
+
+def test_uncommitted_work_in_the_way_is_named_and_left_alone(world):
+    with_text(world)
+    run = fixed(world, w="sed -i 1s/line/fix/ text; rm README.md; mkdir d; echo 1 | tee new built d/file > other")
+    world.write(".git/info/exclude", "built\n")
+    mine = {"text": LINES + "mine\n", "new": "mine\n", "built": "mine\n", "d": "mine\n", "README.md": "mine\n"}
+    for path, content in mine.items():
+        world.write(path, content)
+    world.git("add", "README.md")
+    gate = world.gate()
+
+    error = land(world, run, check=gate.command).error
+
+    assert "is in the way: README.md, built, d, new, text." in error.message
+    assert {path: (world.project / path).read_text() for path in mine} == mine
+    assert gate.arrivals == []
+
+
+def test_a_file_that_is_edited_during_the_check_is_not_overwritten(world):
+    gate = world.gate()
+    landing = start_landing(world, fixed(world, w="echo fix >> README.md; touch other"), check=gate.command)
+    gate.reached()
+    world.write("README.md", "Mine.\n")
+    gate.open()
+
+    assert "is in the way: README.md." in world.wait(landing).error.message
+    assert world.git("status", "--porcelain") == "M README.md"
+
+
+def test_a_target_that_moves_during_the_check_is_checked_again(world):
+    gate = world.gate()
+    landing = start_landing(world, fixed(world, w="touch fix"), check=f"{gate.command}; ls > {world.root}/seen")
+    gate.reached()
+    world.write("moved", "")
+    world.commit("Move on")
+    gate.open()
+
+    world.result(landing)
+    assert subjects(world) == ["Move on", "test: w"]
+    assert "moved" in world.lines(world.root / "seen")
+
+
+def test_landings_on_one_branch_take_turns_and_a_change_lands_once(world):
+    first, second, gate = fixed(world, a="touch a"), fixed(world, b="touch b"), world.gate()
+    landings = [start_landing(world, first, check=gate.command)]
+    gate.reached()
+    landings += [start_landing(world, run, check=gate.command) for run in (second, first)]
+    gate.open()
+
+    assert [world.wait(each).state for each in landings] == ["completed"] * 3
+    assert subjects(world) == ["test: a", "test: b"]
+    assert len(gate.arrivals) == 2
+    assert our_refs(world) == []
+
+
+def test_the_target_is_the_branch_of_the_launch_wherever_it_is_checked_out(world):
+    world.git("branch", "release")
+    world.write("unreleased", "")
+    world.commit("Add a feature")
+    run = fixed(world, a="touch a", b="touch b", c="touch c")
+    world.git("switch", "-c", "other")
+
+    land(world, run, "a")
+    land(world, run, "b", onto="release")
+    world.git("worktree", "add", str(world.root / "linked"), "main")
+    land(world, run, "c")
+
+    assert files_on(world, "main") == ["README.md", "a", "c", "unreleased"]
+    assert files_on(world, "release") == ["README.md", "b"]
+    assert world.git("status", "--porcelain", cwd=world.root / "linked") == ""
+    assert subjects(world, "other") == ["Add a feature"]
+
+
+def test_a_branch_that_is_being_rebased_is_left_alone(world):
+    with_text(world)
+    run = fixed(world, w="touch fix")
+    world.git("-c", "sequence.editor=sed -i s/pick/edit/", "rebase", "--interactive", "HEAD~")
+
+    assert "main is being rebased" in land(world, run).error.message
+
+
+def test_without_a_check_a_worktree_whose_test_failed_lands_only_by_name(world):
+    run = world.ended(fixes(good="touch good") + "await withWorktree('bad', () => shell('touch bad; false'));")
+
+    assert "Its last command, `touch bad; false`, failed" in land(world, run).error.message
+    assert subjects(world) == ["test: good"]
+    assert land(world, run, "bad").state == "completed"
+
+
+def test_the_setting_is_the_default_check(world):
+    world.settings({"landCheck": "test -e good"})
+    run = fixed(world, bad="touch bad", good="touch good")
+
+    land(world, run)
+
+    assert subjects(world) == ["test: good"]
+
+
+def test_a_conflict_can_be_mended_by_hand_as_the_message_says(world):
+    with_text(world)
+    run = fixed(world, w="sed -i 1s/line/fix/ text")
+    world.write("text", LINES.replace("line 1\n", "moved 1\n"))
+    world.commit("Move on")
+    advice = land(world, run).error.message.partition("and then land it again: ")[2].partition("\n")[0]
+    world.obey(f"{advice}; true")
+    assert "conflicts with main in text" in land(world, run).error.message, "markers never land"
+
+    (root_of(world, run) / "text").write_text(LINES.replace("line 1\n", "both 1\n"))
+
+    assert land(world, run).state == "completed"
+    assert world.lines("text")[0] == "both 1"
+
+
+def test_resolve_has_an_agent_mend_a_conflict_and_then_the_check(world):
+    with_text(world)
+    world.write("draft", "mine\n")
+    run = fixed(world, w="sed -i 1s/line/fix/ text")
+    world.write("text", LINES.replace("line 1\n", "moved 1\n"))
+    world.git("commit", "-am", "Move on")
+    mend = bash("if grep -q '<<<' text; then sed -i '1,4d;5s/.*/both 1/' text; else touch tested; fi")
+
+    result = land(world, run, resolve=True, check="test -e tested", message=f"Fix it\n\n{mend}")
+
+    assert result.state == "completed", result.error
+    assert [each.split()[0] for each in dict.fromkeys(world.tasks)] == ["Resolve", "Make"]
+    assert subjects(world) == ["Add text", "Move on", "Fix it"]
+    assert files_on(world, "main") == ["README.md", "tested", "text"]
+    assert world.lines("text")[:2] == ["both 1", "line 2"]
+    assert our_refs(world) == []
+
+
+def test_an_agent_that_cannot_mend_it_gets_two_tries_and_the_rest_go_on(world):
+    run = fixed(world, bad="touch bad", good="touch good")
+
+    result = land(world, run, resolve=True, check="! test -e bad")
+
+    assert result.usage.agent_launches == 2
+    assert "@bad has not landed" in result.error.message
+    assert subjects(world) == ["test: good"]
+    world.output("drop", run)
+    assert our_refs(world) == []
+
+
+def test_mended_work_is_not_paid_for_again_when_something_else_stops_it(world):
+    run, gate = fixed(world, w="touch fix"), world.gate()
+    options = {"resolve": True, "check": f"test -e tested && {{ {gate.command}; }}"}
+    landing = start_landing(world, run, **options, message=f"Fix it\n\n{bash('touch tested')}")
+    gate.reached()
+    world.call(Stop(run_id=landing))
+    assert our_refs(world) == [f"refs/heads/{branch_of(run)}"]
+    gate.open()
+
+    result = land(world, run, **options)
+
+    assert (result.state, result.usage.agent_launches) == ("completed", 0)
+    assert files_on(world, "main") == ["README.md", "fix", "tested"]
+
+
+def test_resolving_stops_at_the_budget_and_frees_the_branch_for_others(world):
+    bad, good = fixed(world, w="touch bad"), fixed(world, w="touch good")
+
+    result = land(world, bad, resolve=True, check="false", budget={"agentLaunches": {"hard": 1}})
+
+    assert result.state == "budget_exhausted"
+    assert land(world, good).state == "completed"
+
+
+def test_a_stacked_worktree_brings_the_work_beneath_it_once(world):
+    world.write("draft", "mine\n")
+    script = """const base = await withWorktree('a', async ({ branch }) => (await shell('echo 1 > f'), branch));
+        await withWorktree('b', () => shell('echo 2 > f'), { base });"""
+    run = world.ended(script)
+
+    assert land(world, run, "b", onto=world.git("branch", "side") or "side").state == "completed"
+    assert land(world, run, "a", "b").state == "completed"
+
+    assert files_on(world, "side") == files_on(world, "main") == ["README.md", "f"]
+    assert (subjects(world), world.lines("f")) == (["test: a", "test: b"], ["2"])
+
+
+def test_a_script_fixes_and_lands_issues_one_after_another(world):
+    script = """const results = [];
+        for (const name of ['one', 'bad', 'two']) {
+            await withWorktree(name, () => shell(`ls > ${name}`));
+            const { landed, reason } = await land(name, { check: '! test -e bad' });
+            results.push(landed || reason);
+        }
+        return results;"""
+
+    assert world.value(script) == [True, "check", True]
+    assert subjects(world) == ["test: one", "test: two"]
+    assert "one" in world.lines("two"), "a later worktree starts from what has landed"
+
+
+def test_parallel_branches_land_in_turn_from_inside_their_worktrees(world):
+    script = """return parallel([1, 2, 3, 4].map((n) => () => withWorktree(`w${n}`, async () => {
+        await shell(`touch f${n}`);
+        return (await land(`w${n}`, { check: `echo >> ${args}` })).landed;
+    })));"""
+
+    assert world.value(script, args=str(world.root / "checks"), concurrency=1) == [True] * 4
+    assert len(subjects(world)) == len(world.lines(world.root / "checks")) == 4
+    assert our_refs(world) == []
+
+
+def test_a_worktree_that_lands_again_brings_only_what_is_new(world):
+    script = """for (const n of [1, 2]) {
+        await withWorktree('w', () => shell(`echo ${n} > f`));
+        if (!(await land('w')).commit) throw new Error();
+    }"""
+
+    world.value(script)
+
+    assert (len(subjects(world)), world.lines("f")) == (2, ["2"])
+    assert our_refs(world) == []
+
+
+def test_a_retry_repeats_only_the_landings_that_failed(world):
+    agents = [f"await withWorktree('{it}', () => agent({json.dumps(bash(f'echo 1 > {it}'))}));" for it in "ab"]
+    script = f"{agents[0]} await land('a'); {agents[1]} await checkpoint({{ name: 'go', prompt: 'Go?', context: 1 }});"
+    run = world.launch(script + "if (!(await land('b')).landed) throw new Error('Not landed');")
+    world.reaches(run, "awaiting_input")
+    world.write("b", "mine\n")
+    world.respond(run, name="go", approved=True)
+    assert world.wait(run).state == "failed"
+    (world.project / "b").unlink()
+
+    retry, paid = world.retried(run)
+
+    assert (world.wait(retry).state, paid) == ("completed", [])
+    assert subjects(world) == ["test: a", "test: b"]
+    assert our_refs(world) == []
+
+
+def test_after_an_edit_a_retry_replaces_what_has_landed(world):
+    run = world.ended(fixes(w="touch first") + "await land('w');")
+
+    world.result(world.retry(run, script=fixes(w="touch second") + "await land('w');"))
+
+    assert files_on(world, "main") == ["README.md", "second"]
+
+
+def test_a_landing_that_failed_can_be_retried(world):
+    run = fixed(world, a="touch a", b="touch b")
+    world.write("b", "mine\n")
+    landing = run_in(world.ctl("land", run).stderr)
+    (world.project / "b").unlink()
+
+    world.output("retry", landing)
+
+    assert subjects(world) == ["test: a", "test: b"]
+    world.output("delete", run)
+
+
+def test_a_graph_lands_its_run_branch_under_its_goal(world):
+    graph = """digraph g { goal="Add the file"; start [shape=Mdiamond]; exit [shape=Msquare];
+        make [shape=parallelogram, script="touch made"]; start -> make -> exit }"""
+    run = run_in(world.ctl("run", world.write(world.root / "g.fabro", graph)).stderr)
+
+    world.output("land", run, "--check", "test -e made")
+
+    assert subjects(world) == ["Add the file"]
+
+
+def test_a_dry_run_and_a_scripts_own_land_change_nothing(world):
+    assert world.value(fixes(w="touch fix") + "return (await land('w')).landed;", dry_run=True) is True
+    assert world.value("const land = (x) => x; return land(1, 2, 3);") == 1
+    assert subjects(world) == []
+
+
+def test_mistakes_are_refused_with_the_next_step(world):
+    run, gate = fixed(world, w="touch fix"), world.gate()
+    going = world.launch(fixes(w=gate.command))
+    until(lambda: gate.arrivals)
+
+    assert "It has @w." in refusal(land, world, run, "x").message
+    assert "has no branch 'mian'" in refusal(land, world, run, onto="mian").message
+    assert "`check` must be text that is not blank" in refusal(land, world, run, check=" ").message
+    assert f"piewfctl wait {going[:8]}" in refusal(land, world, going).message
+    assert "has no worktree" in refusal(land, world, world.ended("return 1;")).message
+    assert "unknown field `chek`" in refusal(world.launch, "await land('w', { chek: 'x' });").message
+    assert "no worktree 'w'" in world.failure("await land('w');").message
+    world.write(world.root / "home" / ".gitconfig", "[user]\nuseConfigOnly = true\n")
+    assert "`user.name`" in land(world, run).error.message
+    gate.open()
