@@ -1,5 +1,6 @@
-// An agent works in a worktree until a test command passes. Your own checkout is not touched.
+// An agent works in a worktree until a test command passes. Your own checkout is not touched until you land.
 //   piewfctl run examples/fix-until-green.js --input '{"test": "pytest -x"}'
+//   piewfctl land RUN --check 'pytest -x'
 return withWorktree("fix", async ({ branch }) => {
   for (let rounds = 0; ; rounds += 1) {
     const tests = await shell(args.test);

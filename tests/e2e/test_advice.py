@@ -1,7 +1,7 @@
 """A message says what happened and what to type next. What it advises is typed into a shell, to see that it works."""
 
 from tests.support.queries import commands
-from tests.support.world import run_in
+from tests.support.worktrees import files_on, in_worktree, with_identity
 
 TWO_WORKTREES = """await Promise.all([
     withWorktree("logo", () => shell("printf 'a\\\\0b' > logo.bin; echo top > ../top.txt")),
@@ -9,23 +9,24 @@ TWO_WORKTREES = """await Promise.all([
 ])"""
 
 
-def test_a_clean_trees_branch_is_merged_and_one_on_a_snapshot_is_taken_as_a_patch(world):
-    run = world.ended("await withWorktree('w', () => shell('echo new > made'))")
+def test_the_advised_commands_show_land_and_drop_the_work_and_leave_uncommitted_files_out(world):
+    with_identity(world)
+    run = world.ended(in_worktree("echo new > made", "test -e made"))
     told = world.ctl("wait", run).stderr
-    assert "snapshot" not in told and "+new" in world.obey(*commands(told, "For its changes"))
-    world.obey(*commands(told, "To take"))
-    assert world.git("log", "-1", "--format=%s") == "shell: echo new > made"
+    assert "+new" in world.obey(*commands(told, "For its changes"))
+    world.obey(*commands(told, "To land"))
+    told = world.output("why", run)
+    assert f"@w: landed on main as {world.git('rev-parse', 'HEAD')[:8]}" in told and "To land" not in told
 
-    world.write("README.md", "Mine.\n")
+    world.write("mine", "Not committed.\n")
     folder = world.write("sub folder/fix.js", TWO_WORKTREES).parent
-    done = world.ctl("run", "fix.js", cwd=folder)
-    for told in (done.stderr, world.output("status", run_in(done.stderr)), world.output("why", run_in(done.stderr))):
-        assert "starts with a snapshot of your uncommitted files" in told and "git merge" not in told
-        assert len(commands(told, "To take")) == 2
-    for command in commands(done.stderr, "To take"):
-        world.obey(command, cwd=folder)
-    assert (world.lines("README.md"), world.lines("top.txt")) == (["Mine.", "theirs"], ["top"])
-    assert (folder / "logo.bin").read_bytes() == b"a\0b" and world.git("rev-list", "--count", "HEAD") == "2"
+    world.obey(*commands(world.ctl("run", "fix.js", cwd=folder).stderr, "To land"), cwd=folder)
+    assert files_on(world, "main") == ["README.md", "made", "sub folder/logo.bin", "top.txt"]
+    assert (folder / "logo.bin").read_bytes() == b"a\0b" and world.git("rev-list", "--count", "HEAD") == "4"
+
+    run = world.ended(in_worktree("touch unwanted"))
+    world.obey(*commands(world.output("status", run), "To discard"))
+    assert "@w: dropped" in world.output("status", run) and world.git("branch", "--list", "piewf/*") == ""
 
 
 def test_a_plain_retry_is_advised_only_where_it_can_help(world):

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.children import Child
 from tests.support.pi import install_shim, print_mode, tool
+from tests.support.queries import listed
+from tests.support.worktrees import with_identity
 from tests.support.world import REPOSITORY
 
 EXAMPLES = REPOSITORY / "examples"
@@ -19,12 +21,14 @@ def example(world, name, arguments):
 
 
 @pytest.mark.cold
-def test_the_demo_fixes_three_bugs_and_says_that_its_model_is_scripted(world):
+def test_the_demo_lands_three_fixes_and_says_that_its_model_is_scripted(world):
+    world.write(world.root / "home" / ".gitconfig", "[commit]\ngpgSign = true\n[user]\nuseConfigOnly = true\n")
     done = world.ctl("demo")
 
     assert done.returncode == 0, done.stderr
     assert "scripted model" in done.stderr and "5 agents" in done.stderr
-    assert done.stdout.count("the tests pass") == 3 and "+    ordered = sorted(numbers)" in done.stdout
+    assert re.findall(r"On main: \w+ Fix the bug in (.*)", done.stdout) == ["leap.py", "median.py", "pages.py"]
+    assert "+    ordered = sorted(numbers)" in done.stdout
     assert not world.store.exists()
 
 
@@ -33,13 +37,33 @@ def test_a_kept_demo_gives_a_command_that_works_though_piewfctl_is_not_on_path(w
     command = world.output("demo", "--keep").rpartition("To look around: ")[2]
 
     assert "completed" in world.output("-c", command, program="bash")
+    [project] = world.root.glob("piewf-demo-*/project")
+    assert (world.git("rev-list", "--count", "main", cwd=project), world.git("branch", cwd=project)) == ("4", "* main")
+    world.obey(f"{sys.executable} -B -m doctest *.py", cwd=project)
 
 
 def test_the_demo_on_the_users_own_model_reports_tests_that_still_fail(world):
     done = world.ctl("demo", "--model", "scripted/other:low")
 
-    assert done.returncode == 1 and done.stdout.count("the tests still fail") == 3
+    assert done.returncode == 1 and done.stdout.count("the tests still fail") == 3 and "On main" not in done.stdout
     assert {request.model for request in world.model.requests} == {"other"}
+
+
+def test_the_readmes_example_ends_with_its_fix_on_main(world):
+    with_identity(world)
+    page, write = PAGES[0].read_text(), '@tool write {"path": "fixed", "content": "x"}'
+    world.model.direct = lambda task: write if task.startswith("Fix") else '@result {"result": "A bug."}'
+    world.write("Makefile", "test:\n\ttest -e fixed\n")
+    world.obey("git add Makefile && git commit -m 'Add a test'")
+    world.write("fix.js", re.search(r"^```js\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1])
+
+    run = "RUN"
+    for command in re.findall(r"^piewfctl (?:run|diff|land) .*", page, re.MULTILINE):
+        world.obey(command.replace("RUN", run))
+        run = listed(world)[0] if run == "RUN" else run
+
+    assert world.git("log", "-1", "--format=%an", "--name-only").split() == ["Test", "fixed"]
+    assert (world.git("status", "--short"), world.git("branch")) == ("?? fix.js", "* main")
 
 
 def test_checks(world):

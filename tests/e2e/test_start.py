@@ -26,7 +26,7 @@ def without_ids(text):
 
 
 @pytest.mark.cold
-def test_a_reader_breaks_retries_and_merges_a_run_and_pays_for_one_agent(world, runtime):
+def test_a_reader_breaks_retries_and_lands_a_run_and_pays_for_one_agent(world, runtime):
     world.model.direct = lambda _: f"@tool edit {json.dumps({'path': 'leap.py', 'edits': [FIX]})}"
     world.write(world.root / "home" / ".gitconfig", "[user]\nname = Test\nemail = test@localhost\n")
     world.write(world.root / "home" / "session", "")
@@ -46,5 +46,8 @@ def test_a_reader_breaks_retries_and_merges_a_run_and_pays_for_one_agent(world, 
             world.reaches(world.call(List())[0].run_id, "awaiting_input")
 
     assert world.daemon != killed
-    assert FIX["newText"] in (world.root / "leap" / "leap.py").read_text()
+    project = world.root / "leap"
+    assert FIX["newText"] in world.git("show", "HEAD:leap.py", cwd=project)
+    assert world.git("log", "--format=%an", cwd=project).split() == ["Test", "Test"]
+    assert world.git("status", "--short", cwd=project) == world.git("branch", "--list", "piewf/*", cwd=project) == ""
     assert len(world.model.requests) == 2  # the edit, and the result

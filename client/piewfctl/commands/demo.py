@@ -24,10 +24,17 @@ from piewfctl.foreground import report_result, start_and_follow
 from piewfctl.text import printable, tell
 
 _DEMO = Path(__file__).parents[1] / "demo"
+# A landing commits as the user does, who may have no identity, or a key and hooks that are meant for real projects.
+_GIT_CONFIG = {
+    "user.name": "piewf demo",
+    "user.email": "piewf@localhost",
+    "commit.gpgSign": "false",
+    "core.hooksPath": os.devnull,
+}
 
 
 def demo(client: Client, options: Namespace) -> int:
-    """Have agents fix three bugs in a scratch repository, on a scripted model unless `--model` is given."""
+    """Have agents fix and land three bugs in a scratch repository, on a scripted model unless `--model` is given."""
     # `make demo` runs it from a virtual environment that is not on PATH.
     piewfctl = "piewfctl" if shutil.which("piewfctl") else shlex.quote(str(Path(sys.executable).with_name("piewfctl")))
     with ExitStack() as cleanup:
@@ -53,32 +60,36 @@ def demo(client: Client, options: Namespace) -> int:
 
 
 def _run_demo(project: Path, env: dict[str, str], model: str) -> bool:
-    """Create the repository, run the workflow and print its fixes. Return whether all of them pass the tests."""
+    """Create the repository, run the workflow and print its fixes. Return whether all of them have landed."""
 
     def git(*arguments: str) -> str:
-        command = ["git", "-c", "user.name=piewf", "-c", "user.email=piewf@localhost", *arguments]
+        command = ["git", *arguments]
         git_env = {**env, "GIT_CONFIG_GLOBAL": os.devnull}
         return run(command, cwd=project, env=git_env, check=True, capture_output=True, text=True).stdout
 
     shutil.copytree(_DEMO / "project", project, ignore=shutil.ignore_patterns("__pycache__"))
     git("init", "--initial-branch=main")
+    for setting in _GIT_CONFIG.items():
+        git("config", *setting)
     git("add", "--all")
     git("commit", "-m", "Add three functions, each with a bug")
 
-    args = {"files": git("ls-files").split(), "python": sys.executable, "model": model}
+    args = {"files": git("ls-files").split(), "python": shlex.quote(sys.executable), "model": model}
     with Client(env) as client:
         script, context = str(_DEMO / "workflow.js"), client.context(project)
         launch = Launch(name="demo", script_path=script, args=args, foreground=True, wait=False, context=context)
         result = start_and_follow(client, launch)
     value = report_result(replace(result, advice=[]))  # The advice is about a project that will be deleted.
 
-    for fix in value["fixes"].values():
-        print(f"\n{fix['branch']}: the tests {'pass' if fix['passed'] else 'still fail'}")
-        for line in git("diff", "--unified=0", "main", fix["branch"]).splitlines():
+    for commit in git("rev-list", "--reverse", "--min-parents=1", "main").split():
+        print(f"\nOn main: {printable(git('log', '-1', '--format=%h %s', commit).strip())}")
+        for line in git("diff", "--unified=0", f"{commit}^", commit).splitlines():
             if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
                 print(f"  {printable(line)}")
+    for name in (name for name, fix in value["fixes"].items() if not fix["passed"]):
+        print(f"\n{name}: the tests still fail, so it has not landed")
     print(f"\n{printable(value['summary'], keep=os.linesep)}")
-    return all(fix["passed"] for fix in value["fixes"].values())
+    return all(fix.get("landed") for fix in value["fixes"].values())
 
 
 class Fix(NamedTuple):
@@ -114,5 +125,7 @@ def directives_for(task: str) -> str:
                 ]
             )
     results = re.findall(r'"passed": (true|false)', task)
-    summary = f"{results.count('true')} of {len(results)} bugs are fixed. Each fix is on a branch of its own."
+    summary = (
+        f"{results.count('true')} of {len(results)} bugs are fixed. Each fix was tested again, and landed on main."
+    )
     return f"@result {json.dumps({'result': summary})}"
