@@ -17,6 +17,7 @@ from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
 from piewfd.engine.lineage.lineage import Lineage
+from piewfd.engine.retry.draft import superseding_retry
 from piewfd.engine.supervisor import Supervisor
 from piewfd.store import blobs
 from piewfd.views.diff.history import LoggedPatch, worktree_histories
@@ -78,7 +79,7 @@ async def diff_of(
             changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
     lost = [run_id[:8] for run_id in run.lineage_ids if run_id not in earlier_runs.directories]
     notes += (f"The earlier run {each} cannot be read, so its changes are left out." for each in lost)
-    if node is None and run.state.state in ENDED:
+    if node is None and run.state.state in ENDED and not await superseding_retry(run, supervisor):
         notes += await _notes_on_later_commits(git, worktrees.values())
     return Diff(changed, notes)
 
@@ -105,14 +106,18 @@ async def _logs_of(run: StoredRun, log: list[Event], supervisor: Supervisor) -> 
 
 async def _notes_on_later_commits(git: Git, worktrees: Iterable[Worktree]) -> list[str]:
     """Say where a branch or a folder has moved on since the run ended, as when a person has committed there."""
-    waiting, notes = [each for each in worktrees if not (each.dropped or each.landed)], []
-    for each in waiting:
-        places = {each.root: (git.in_worktree(each.root), "HEAD"), git.cwd: (git, f"refs/heads/{each.branch}")}
-        for folder, (there, ref) in places.items():
-            if await there.maybe("rev-list", "-1", ref, "--not", each.tip, "--"):
-                command = shlex.join(["git", "-C", folder, "diff", each.tip[:12], ref.removeprefix("refs/heads/")])
-                notes.append(f"{each.name!r} has later commits, which this leaves out and `land` takes: {command}")
-                break
+    notes = []
+    for each in (each for each in worktrees if not (each.dropped or each.landed)):
+        # No object is read in the worktree, where a missing one would run whatever its configuration fetches with.
+        head = await git.in_worktree(each.root).maybe("rev-parse", "HEAD")
+        if head not in (None, each.tip, each.saved and each.saved.head):
+            folder, ref = each.root, "HEAD"
+        elif await git.maybe("rev-list", "-1", f"refs/heads/{each.branch}", "--not", each.tip, "--"):
+            folder, ref = git.cwd, each.branch
+        else:
+            continue
+        command = shlex.join(["git", "-C", folder, "diff", each.tip[:12], ref])
+        notes.append(f"@{each.name} has later commits, which this leaves out and `land` takes: {command}")
     return notes
 
 

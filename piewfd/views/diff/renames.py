@@ -98,6 +98,6 @@ def _rename(old: _WholeFile, new: _WholeFile, similarity: int) -> bytes:
     head += b"".join(header_lines(old.version, new.version))
     if old.version.blob == new.version.blob:
         return head
-    labels = (name + b"\t" if b" " in name else name for name in names)
-    lines = diff_bytes(unified_diff, old.lines, new.lines, *labels)
+    before, after = (name + b"\t" if b" " in name else name for name in names)
+    lines = diff_bytes(unified_diff, old.lines, new.lines, before, after)
     return head + b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
