@@ -9,6 +9,7 @@ from piewf_protocol.methods import GetTree
 from tests.support.graphs import command as command_node
 from tests.support.graphs import dot, node, reporting
 from tests.support.queries import commands
+from tests.support.worktrees import with_identity
 from tests.support.world import refusal, run_in
 
 
@@ -215,3 +216,14 @@ def test_only_a_person_is_advised_to_retry_a_stopped_run(engine):
     engine.output("stop", run)
     assert engine.wait(run).error.next_step is None, "Pi would turn it into a tool call, which the daemon refuses."
     assert engine.ctl("wait", run).stderr.count(f"piewfctl retry {run[:8]}") == 1
+
+
+def test_a_failed_landing_has_only_its_own_advice(engine):
+    with_identity(engine)
+    run = engine.ended("for (const name of args) await withWorktree(name, () => shell(`touch ${name}`))", args=[*"ab"])
+    told = engine.ctl("land", run, "--check", "test ! -e b").stderr
+
+    for each in (told, engine.output("why", run_in(told))):
+        assert "@a: landed on main as " in each and f"@b: changes on piewf/{run[:8]}/b, not landed" in each
+        assert "piewfctl retry" not in each and "(line " not in each
+    assert "retry" not in engine.output("why", run)

@@ -7,6 +7,7 @@ import pytest
 from tests.support.graphs import command, dot, node
 from tests.support.queries import commands, patch, stat, tree_after
 from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of, with_identity
+from tests.support.world import run_in
 
 
 def test_a_retry_and_a_fork_show_their_whole_line_and_a_node_only_its_own(engine):
@@ -146,3 +147,18 @@ def test_commits_that_a_person_adds_after_the_end_are_pointed_out(engine):
 
     for run in (in_folder, on_branch):
         assert "+mine" in engine.obey(*commands(engine.ctl("diff", run).stderr, "later commits"))
+
+
+@pytest.mark.parametrize("update", ["true", "git pull --rebase far main"])
+def test_a_landing_applies_the_diff_which_stays_the_same_for_the_run_and_the_landing(engine, update):
+    with_identity(engine)
+    engine.obey("git clone -q . ../far; git remote add far ../far")
+    commit_file(engine, "theirs", engine.project.parent / "far")
+    engine.write("dirty", "")
+    run = engine.ended(in_worktree("echo > own", update))
+    before = stat(engine, run)
+
+    landing = run_in(engine.ctl("land", run, "--check", "touch litter").stderr)
+    assert files_on(engine, "main") == ["README.md", "own"]
+    forget_commits(engine, run)
+    assert before == stat(engine, run) == stat(engine, landing) == ["own +1 -0", "1 file changed, +1 -0"]
