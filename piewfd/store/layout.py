@@ -14,9 +14,13 @@ RESULT = "result.json"
 RETRO = "retro.md"
 
 
+def project_name(folder: str) -> str:
+    """Return a file name that stands for a project's folder."""
+    return f"{_safe(Path(folder).name or 'root')}-{hashlib.sha256(folder.encode()).hexdigest()[:12]}"
+
+
 def run_directory(home: Path, cwd: str, session_id: str | None, run_id: str) -> Path:
-    project = f"{_safe(Path(cwd).name or 'root')}-{hashlib.sha256(cwd.encode()).hexdigest()[:12]}"
-    return home / "projects" / project / "sessions" / _safe(session_id or "cli") / RUNS / run_id
+    return home / "projects" / project_name(cwd) / "sessions" / _safe(session_id or "cli") / RUNS / run_id
 
 
 def transcript(agent: int, attempt: int) -> str:

@@ -182,6 +182,8 @@ class Configuration(Message, frozen=True):
     exclude_globs: list[str] = []
     author_name: str | None = None
     author_email: str | None = None
+    pull_request: bool = False
+    pull_request_is_draft: bool = True
 
 
 class CompiledGraph(Message, frozen=True):

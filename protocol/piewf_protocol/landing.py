@@ -15,3 +15,13 @@ class Landed(Message, frozen=True):
     """The command that passed on that commit."""
     pull_request: str | None = None
     """Its address, if the commit went to a pull request for `onto`, and not to that branch."""
+
+
+class PullRequestPolicy(Message, frozen=True):
+    """How a graph that asks for a pull request gets it."""
+
+    draft: bool
+    automatic: bool
+    """Whether the run opens it itself, as the user had allowed by its launch. Otherwise it advises the command."""
+    awaits_consent: bool = False
+    """Whether typing that command allows it for the project's later runs."""

@@ -131,7 +131,8 @@ def test_what_stands_in_the_way_is_named_with_the_next_step(world, forge, find, 
 
 def test_a_stored_login_tells_the_kind_of_a_host(world, forge, find, program):
     stored = {
-        "gh": ("gh/hosts.yml", {forge.host: {"user": "me", "oauth_token": TOKEN}}),
+        # Newer releases look the token up by the host without its port.
+        "gh": ("gh/hosts.yml", {host: {"user": "me", "oauth_token": TOKEN} for host in (forge.host, "127.0.0.1")}),
         "glab": ("glab-cli/config.yml", {"hosts": {forge.host: {"token": TOKEN}}}),
     }
     file, content = stored[program]

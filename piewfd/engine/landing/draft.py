@@ -23,6 +23,7 @@ from piewfd.engine.retry.draft import ended_latest_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.settings import files
+from piewfd.store.consent import consent_file, record_consent
 from piewfd.views.worktrees import landable, last_commands, worktrees_named
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.landing.branch import LocalBranch
@@ -38,7 +39,8 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     run = await _holder(source, supervisor)
     state, created = run.state, run.state.created
     given = {name: getattr(request, name) for name in LandOptions.__struct_fields__ if hasattr(request, name)}
-    options = msgspec.to_builtins(LandOptions(**given))
+    wanted = created.pull_request if request.pr else None
+    options = msgspec.to_builtins(LandOptions(**given, draft=bool(wanted and wanted.draft)))
     LandHandler.parse("", options)
     worktrees = _chosen(state, request.worktrees)
     there, earlier = dataclasses.replace(caller, cwd=created.cwd), state.config.choices
@@ -65,7 +67,17 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     ]
     facts = {"lands": state.run_id, "parent_run_id": state.run_id, "borrowed": borrowed, "sandbox": created.sandbox}
     paths = supervisor.services.daemon_paths
+    # Pi's dialog asks about this one landing, so only a terminal's command is a yes for later runs.
+    if wanted and wanted.awaits_consent and created.checkout and caller.session_id is None:
+        await _allow_pull_requests(created.checkout.root, paths.store, context)
     return await draft_generated(_SCRIPT, launch, there, context, supervisor.languages, paths, **facts)
+
+
+async def _allow_pull_requests(checkout: str, store: Path, context: LaunchContext) -> None:
+    """Take the command that a graph's run has advised as the user's yes for the project."""
+    if await anyio.to_thread.run_sync(record_consent, file := consent_file(store, checkout)):
+        allowed = f"From now on, graphs with `run.pull_request` in {checkout} open their own pull requests."
+        context.warn(f"{allowed} To take that back: rm {word(str(file))}")
 
 
 async def _holder(source: StoredRun, supervisor: Supervisor) -> StoredRun:

@@ -17,6 +17,7 @@ from piewf_protocol.landing import Landed
 from piewf_protocol.scope import Frame
 from piewfd.engine.landing import refusals
 from piewfd.engine.landing.commit_message import with_trailer
+from piewfd.engine.landing.pull_request import Submission
 from piewfd.engine.landing.refusals import Refusal
 from piewfd.engine.landing.steps import AdvanceHandler, Applied, ApplyHandler, SignHandler, landed_event
 from piewfd.engine.live.context import LiveContext
@@ -44,6 +45,7 @@ class LandOptions(Message, frozen=True, forbid_unknown_fields=True):
     keep_commits: bool = False
     message: _Words | None = None
     pr: bool = False
+    draft: bool = False
 
 
 class LandRequest(NamedTuple):
@@ -65,8 +67,8 @@ class LandHandler(Handler[LandRequest, LiveContext]):
             raise bad_option("land", f"`message` is limited to {_MESSAGE_LENGTH:,} characters")
         if given.message and given.keep_commits:
             raise bad_option("land", "`message` is for one commit, so it cannot go with `keepCommits`")
-        if given.pr:
-            raise bad_option("land", "`pr` is not available")
+        if given.draft and not given.pr:
+            raise bad_option("land", "`draft` is for a pull request, so it needs `pr`")
         return LandRequest(subject, given)
 
     async def simulate(self) -> Json:
@@ -139,13 +141,14 @@ class _Landing:
             if applied.commit is None:
                 return Landed(applied.tip, self._onto, None)
             landed = Landed(applied.tip, self._onto, await self._commit_and_check(applied), self._check)
-            if taken := await self._ask("advance", self._name, parent=applied.target, landed=landed):
+            pr = Submission(applied.message, self._check, self._options.draft) if self._options.pr else None
+            if taken := await self._ask("advance", self._name, parent=applied.target, landed=landed, pr=pr):
                 return msgspec.convert(taken, Landed)
         raise WorkflowError(Code.LAND_BLOCKED, f"{self._onto} moved during each of {_TRIES} checks. Wait for a lull.")
 
     async def _apply(self, *, with_steps: bool, target: str | None = None) -> Applied:
-        onto, message = self._onto, self._options.message
-        applied = await self._ask("apply", self._name, onto=onto, message=message, withSteps=with_steps, target=target)
+        options = {"onto": self._onto, "message": self._options.message, "pr": self._options.pr}
+        applied = await self._ask("apply", self._name, withSteps=with_steps, target=target, **options)
         return msgspec.convert(applied, Applied)
 
     async def _commit_and_check(self, applied: Applied) -> str:
@@ -159,7 +162,7 @@ class _Landing:
         steps = list(policy.prepare_steps) if self._name == policy.prepared_worktree else steps
         try:
             await self._ask("worktree", scratch, within=scratch, base=applied.commit, scratch=True, preparation=steps)
-            commit = await self._commit(applied, scratch)
+            commit = await self._commit(applied, scratch) if applied.steps else applied.commit
             if self._check and (checked := await self._shell(self._check, scratch))["exitCode"] != 0:
                 raise refusals.failed_check(applied, self._onto, self._check, checked)
         except WorkflowError:

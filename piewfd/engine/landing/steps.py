@@ -3,6 +3,8 @@
 A step's subject is the name of the worktree that is landing.
 """
 
+from contextlib import nullcontext
+
 import msgspec
 from anyio.lowlevel import checkpoint
 
@@ -10,13 +12,13 @@ from piewf_protocol.base import Json, Message
 from piewf_protocol.events import OperationStarted, Worktree, WorktreeLanded
 from piewf_protocol.landing import Landed
 from piewfd.engine.landing.commit_message import commit_message
+from piewfd.engine.landing.pull_request import PullRequestTarget, Submission
 from piewfd.engine.live.context import LiveContext
 from piewfd.operations.handler import Handler
 from piewfd.system.files import printable
 from piewfd.workspaces.changes import REBASED
 from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity
 from piewfd.workspaces.landing.branch import LocalBranch, Target
-from piewfd.workspaces.origin import Origin
 
 
 class Apply(Message, frozen=True):
@@ -26,6 +28,7 @@ class Apply(Message, frozen=True):
     with_steps: bool
     target: str | None = None
     """The commit to apply the changes to, if not the target's present tip."""
+    pr: bool = False
 
 
 class Applied(Message, frozen=True):
@@ -53,17 +56,22 @@ class ApplyHandler(Handler[Apply, LiveContext]):
     async def run(self) -> Applied:
         context, request, worktrees = self.context, self.request, self.context.state.worktrees
         worktree, origin = worktrees[request.worktree], await context.worktrees.origin_of(request.worktree)
-        git, target = origin.git, _target(origin, request.onto)
+        pull = await PullRequestTarget.find(context, worktree.name, request.onto) if request.pr else None
+        git, target = origin.git, pull or LocalBranch(origin, request.onto)
         tip = request.target or await target.tip()
         if worktree.tip == worktree.base:
             return Applied(worktree.tip, tip, None)
-        work = await OwnWork.read(git, worktree, list(worktrees.values()), request.onto, tip)
+        proposed = pull.proposal.standing if pull else ()
+        work = await OwnWork.read(git, worktree, list(worktrees.values()), request.onto, tip, proposed)
         tree, conflicts = await work.applied_to(tip)
-        if [tree] == await git.trees(tip) and not conflicts:
+        is_there = [tree] == await git.trees(tip) and not conflicts
+        if is_there and not (pull and pull.is_pushed):
             return Applied(worktree.tip, tip, None)
         await require_identity(git)
         run = await context.other_run(context.state.created.lands or context.run_id)
         message = request.message or await commit_message(run, worktree, work, context.env)
+        if is_there:  # What was pushed may still lack its pull request.
+            return Applied(worktree.tip, tip, tip, message=message)
         steps = await work.steps_on(tip) if request.with_steps else []
         if not steps or steps[-1].tree != tree:
             steps.append(Step(tree, message))
@@ -97,6 +105,7 @@ class Advance(Message, frozen=True):
     worktree: str
     parent: str
     landed: Landed
+    pr: Submission | None = None
 
 
 class AdvanceHandler(Handler[Advance, LiveContext]):
@@ -109,11 +118,13 @@ class AdvanceHandler(Handler[Advance, LiveContext]):
     async def run(self) -> Landed | None:
         context, request, landed = self.context, self.request, self.request.landed
         assert landed.commit
-        target = _target(await context.worktrees.origin_of(request.worktree), landed.onto)
+        target: Target = LocalBranch(await context.worktrees.origin_of(request.worktree), landed.onto)
+        if request.pr:
+            target = await PullRequestTarget.find(context, request.worktree, landed.onto, request.pr)
         context.emit(OperationStarted(path=context.path))
         await context.flush()
-        # A stop must not come between the branch's move and its record.
-        with context.shielded():
+        # A stop must not come between the branch's move and its record. A push may be slow, and is found again.
+        with nullcontext() if request.pr else context.shielded():
             if taken := await target.take(request.parent, landed.commit, is_repeat=context.operation.starts > 1):
                 landed = msgspec.structs.replace(landed, pull_request=taken.pull_request)
                 context.emit(landed_event(context.state.worktrees[request.worktree], landed))
@@ -123,7 +134,3 @@ class AdvanceHandler(Handler[Advance, LiveContext]):
 
 def landed_event(worktree: Worktree, landed: Landed) -> WorktreeLanded:
     return WorktreeLanded(name=worktree.name, landed=landed, has_more=worktree.tip != landed.tip)
-
-
-def _target(origin: Origin, onto: str) -> Target:
-    return LocalBranch(origin, onto)

@@ -16,8 +16,10 @@ from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import RunCreated
 from piewf_protocol.graph import TOOL_EVENTS, CompiledGraph, Configuration
+from piewf_protocol.landing import PullRequestPolicy
 from piewf_protocol.results import Checked, Diagnostic
 from piewf_protocol.scope import GRAPH_WORKTREE
+from piewfd.engine.landing.handler import LANDING_HANDLERS
 from piewfd.engine.launch.context import WOULD_REFUSE, LaunchContext, launch_context
 from piewfd.engine.launch.draft import warn_of_sandbox
 from piewfd.engine.launch.language import Language, ProgramSpec, Submission, ValidatedLaunch, Validation
@@ -30,6 +32,7 @@ from piewfd.languages.graph.operations import GRAPH_HANDLERS, GraphToolHooks
 from piewfd.operations.remote.wire import not_remote
 from piewfd.operations.run_context import RunPolicy, StallLimit
 from piewfd.sandbox.confinement import SandboxPolicy
+from piewfd.store.consent import consent_file
 from piewfd.workspaces.git import Git
 
 _GOAL_LENGTH = 500
@@ -41,13 +44,14 @@ class GraphSpec(ProgramSpec):
     """A graph's source and its compiled form, which is stored so that no file is read again."""
 
     language = "dot"
-    own_handlers = GRAPH_HANDLERS
+    own_handlers = {**LANDING_HANDLERS, **GRAPH_HANDLERS}
 
     compiled: CompiledGraph
 
     def open(self, created: RunCreated) -> AbstractAsyncContextManager[Program]:
-        run_id = created.origin or created.run_id
-        return nullcontext(graph_program(self.compiled, run_id, created.cwd, is_dry=created.dry_run))
+        run_id, is_dry = created.origin or created.run_id, created.dry_run
+        program = graph_program(self.compiled, run_id, created.cwd, is_dry=is_dry, pull_request=created.pull_request)
+        return nullcontext(program)
 
     def policy(self, created: RunCreated) -> RunPolicy:
         configuration, graph = self.compiled.configuration, self.compiled.graph
@@ -69,6 +73,7 @@ class GraphSpec(ProgramSpec):
     async def configure(self, created: RunCreated, sandbox: SandboxPolicy) -> tuple[ProgramSpec, RunCreated]:
         configuration = await _with_settled_mode(self.compiled.configuration, sandbox)
         spec = dataclasses.replace(self, compiled=replace(self.compiled, configuration=configuration))
+        created = replace(created, pull_request=await _pull_request_policy(configuration, sandbox))
         return spec, replace(created, sandbox=replace(created.sandbox, env=configuration.env, withholds_secrets=True))
 
     def warn_of_edit(self, created: RunCreated, context: LaunchContext, method: str) -> None:
@@ -90,6 +95,16 @@ async def _with_settled_mode(configuration: Configuration, sandbox: SandboxPolic
     bwrap = await sandbox.of_reading(await git("rev-parse", "--path-format=absolute", "--git-common-dir"))
     found = "dirty" if await git.in_sandbox(bwrap)("status", "--porcelain") else "clean"
     return replace(configuration, worktree_mode="always" if configuration.worktree_mode == found else "never")
+
+
+async def _pull_request_policy(configuration: Configuration, sandbox: SandboxPolicy) -> PullRequestPolicy | None:
+    """Settle whether the run opens the pull request that it asks for. A dry run has no worktree, and so none."""
+    if not configuration.pull_request or configuration.worktree_mode == "never" or sandbox.checkout is None:
+        return None
+    if sandbox.is_on:
+        return PullRequestPolicy(configuration.pull_request_is_draft, automatic=False)
+    has_consent = await anyio.Path(consent_file(sandbox.daemon_paths.store, sandbox.checkout)).exists()
+    return PullRequestPolicy(configuration.pull_request_is_draft, automatic=has_consent, awaits_consent=not has_consent)
 
 
 class GraphFile(NamedTuple):
@@ -178,6 +193,8 @@ async def _in_context(
         configuration = replace(compiled.configuration, worktree_mode=earlier.worktree_mode)
     else:
         configuration = await _with_possible_mode(compiled.configuration, context)
+    if configuration.pull_request and configuration.worktree_mode != "always" and not is_dry:
+        context.warn("`run.pull_request` is ignored whenever the graph works in the launch folder, with no branch.")
     return replace(compiled, configuration=configuration), context, unknown
 
 

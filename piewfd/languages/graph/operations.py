@@ -25,6 +25,7 @@ from piewfd.operations.handler import Handler, Handlers
 from piewfd.operations.local import LocalContext
 from piewfd.operations.shell.handler import ShellHandler, ShellRequest, command_options, run_unlogged
 from piewfd.operations.shell.invocation import CommandOptions
+from piewfd.operations.worktree.handlers import CommitHandler
 from piewfd.settings.options import read_options
 
 
@@ -59,6 +60,8 @@ class StageCommitHandler(Handler[StageCommitRequest, LocalContext]):
 
     @classmethod
     def variant(cls, options: dict[str, Json]) -> type[Handler[Any, Any]]:
+        if not options:  # A landing's, which is of no stage.
+            return CommitHandler
         return FanInHandler if options.get("take") else cls
 
     @classmethod

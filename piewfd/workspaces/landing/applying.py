@@ -1,6 +1,6 @@
 """Puts a worktree's own changes on top of a target's tip, and commits the result as the user. It moves no ref."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,8 +34,19 @@ class OwnWork:
     """Its own tip when it last landed on the target."""
 
     @classmethod
-    async def read(cls, git: Git, worktree: Worktree, others: Sequence[Worktree], onto: str, target: str) -> "OwnWork":
-        """Read the work that the branch `onto` lacks when it is at the commit `target`."""
+    async def read(
+        cls,
+        git: Git,
+        worktree: Worktree,
+        others: Sequence[Worktree],
+        onto: str,
+        target: str,
+        proposed: Container[str] = (),
+    ) -> "OwnWork":
+        """Read the work that the branch `onto` lacks when it is at the commit `target`.
+
+        `proposed` are the URLs of the worktree's pull requests whose changes that has, whatever became of the commits.
+        """
         root = _root_of(worktree, others)
         upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch})]
         history = set((await git("rev-list", worktree.tip, "--not", *upstream, "--")).split())
@@ -43,6 +54,8 @@ class OwnWork:
         merged_in = [each.base for each in related if each.snapshot and each.base in history - {root.base}]
         merged_in += await _landed_tips(git, related, onto, target, among=history)
         landed = await _landed_tips(git, [worktree], onto, target)
+        if (last := worktree.carried) and last.pull_request and last.pull_request in proposed:
+            landed = [last.tip]
         options = ("-z", "--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H%x00%B")
         others_work = [root.base, *upstream, *merged_in, *landed]
         fields = await git.fields("log", *options, worktree.tip, "--not", *others_work, "--")
@@ -81,7 +94,7 @@ async def _landed_tips(
 ) -> list[str]:
     """List the tips whose changes are on the target, which they are not if the user has undone their landing."""
     landings = (each.carried for each in worktrees if each.carried)
-    here = (each for each in landings if each.onto == onto and not each.pull_request)
+    here = (each for each in landings if each.onto == onto)
     return [
         each.tip
         for each in here

@@ -77,6 +77,7 @@ class Forge(ABC):
     base: str
     head: str
     env: Mapping[str, str] = field(repr=False)
+    _repositories: dict[str, Json] = field(default_factory=dict, init=False)
 
     @abstractmethod
     async def pull_requests(self, branch: str) -> list[PullRequest]:
@@ -89,6 +90,12 @@ class Forge(ABC):
     @abstractmethod
     async def edit(self, number: int, body: str) -> None:
         """Replace the description of one."""
+
+    async def _repository(self, path: str) -> Json:
+        """Read what the API says of a repository, once."""
+        if path not in self._repositories:
+            self._repositories[path] = await self._api("GET", path)
+        return self._repositories[path]
 
     async def _api(self, method: str, path: str, content: Json = None) -> Json:
         program, output = self.program, Output()
@@ -152,10 +159,10 @@ class GitHub(Forge):
     # A remote's URL goes on working after its repository has moved, but the API redirects only reads.
 
     async def _qualified(self, branch: str) -> str:
-        return f"{(await self._api('GET', f'repos/{quote(self.head)}'))['owner']['login']}:{branch}"
+        return f"{(await self._repository(f'repos/{quote(self.head)}'))['owner']['login']}:{branch}"
 
     async def _present_path(self) -> str:
-        return f"repos/{(await self._api('GET', f'repos/{quote(self.base)}'))['full_name']}"
+        return f"repos/{(await self._repository(f'repos/{quote(self.base)}'))['full_name']}"
 
 
 class GitLab(Forge):
@@ -194,9 +201,8 @@ class GitLab(Forge):
         await self._api("PUT", f"projects/{base}/merge_requests/{number}", {"description": body})
 
     async def _project_ids(self) -> tuple[int, int]:
-        paths = dict.fromkeys((self.base, self.head))
-        ids = [(await self._api("GET", f"projects/{quote(each, safe='')}"))["id"] for each in paths]
-        return ids[0], ids[-1]
+        base, head = [await self._repository(f"projects/{quote(each, safe='')}") for each in (self.base, self.head)]
+        return base["id"], head["id"]
 
 
 _KINDS: tuple[type[GitHub | GitLab], ...] = (GitHub, GitLab)

@@ -9,6 +9,7 @@ from piewf_protocol.budget import Budget, Dimension, Usage
 from piewf_protocol.errors import Failure
 from piewf_protocol.events.base import Ancestry, BaseEvent, Checkout, Payload, RunConfig, Sandbox, Worktree
 from piewf_protocol.governor import Delay
+from piewf_protocol.landing import PullRequestPolicy
 from piewf_protocol.states import RunStatus
 
 
@@ -47,6 +48,8 @@ class RunCreated(BaseEvent, frozen=True, kw_only=True, tag="run.created"):
     """For a graph, the `CompiledGraph` that is run. `source` is then the graph's file as written."""
     goal: str | None = None
     """One that the launch gave a graph, in place of its own."""
+    pull_request: PullRequestPolicy | None = None
+    """For a graph whose configuration asks for one."""
     origin: str | None = None
     """The first run of its lineage, if that is another. Graphs and functions see this as the run's ID."""
     sandbox: Sandbox = Sandbox()

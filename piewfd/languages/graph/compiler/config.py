@@ -72,6 +72,8 @@ class ConfigResolver:
             exclude_globs=self._get("checkpoint.exclude_globs", []),
             author_name=self._text("git.author.name"),
             author_email=self._text("git.author.email"),
+            pull_request=self._get("pull_request.enabled", False),
+            pull_request_is_draft=self._get("pull_request.draft", True),
         )
 
     def goal(self, templates: Templates) -> str | None:

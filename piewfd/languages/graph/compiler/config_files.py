@@ -221,7 +221,12 @@ _RUN = {
         "mcps": "agents have the MCP servers that Pi is set up with",
     },
     "hooks": [_HOOK],
-    **dict.fromkeys(("pull_request", "scm", "notifications", "interviews"), _REMOTE),
+    "pull_request": {
+        "enabled": _FLAG,
+        "draft": _FLAG,
+        **dict.fromkeys(("auto_merge", "merge_strategy"), "piewfd opens a pull request, and leaves its merge to you"),
+    },
+    **dict.fromkeys(("scm", "notifications", "interviews"), _REMOTE),
 }
 _FILE = {
     "_version": _Leaf(lambda value: value == 1 and value is not True, "Write `_version = 1`."),

@@ -117,7 +117,7 @@ def test_what_is_meant_for_a_service_is_a_warning(configured):
         [run.pull_request]
         """
         [run.pull_request]
-        enabled = true
+        auto_merge = true
         [[run.hooks]]
         event = "run_start"
         script = "true"
@@ -128,7 +128,7 @@ def test_what_is_meant_for_a_service_is_a_warning(configured):
         [run.sandbox.daytona]
     ''')
     assert sorted((found.line, found.rule) for found in reading.diagnostics) == [
-        (line, "config_unused") for line in (4, 9, 12, 13)
+        (line, "config_unused") for line in (5, 9, 12, 13)
     ]
     assert len(reading.compiled.configuration.hooks) == 1
 
