@@ -15,6 +15,7 @@ PARTS = [
     "steps",
     "commands",
     "worktrees",
+    "landing",
     "retries",
     "cache",
     "footprint",

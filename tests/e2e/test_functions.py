@@ -6,6 +6,7 @@ import pytest
 
 from piewf_protocol.methods import Check, GetCatalog, GetTree
 from tests.support.extensions import function, register, registering
+from tests.support.worktrees import with_identity
 from tests.support.world import PIEWFCTL, alive, bash, environment_of, until
 
 
@@ -396,3 +397,14 @@ def test_review_loop_stops_at_a_pass_or_when_its_rounds_run_out(world):
     assert developer.task == "Add it\n\nThe last review found:\n- No test"
     assert sorted(reviewer.tools) == ["find", "grep", "ls", "read", "workflow_result"]
     assert world.value('return (await reviewLoop({ task: "Add it", maxIterations: 1 })).pass;') is False
+
+
+def test_a_function_named_land_keeps_its_meaning_in_scripts_and_takes_no_part_in_a_landing(world):
+    register(world, "land.ts", function("land", run="() => 7"))
+    with_identity(world)
+
+    run = world.ended("await withWorktree('w', () => shell('touch fix')); return land({ plane: 1 });")
+    world.output("land", run, "--resolve")
+
+    assert world.result(run) == 7
+    assert (world.project / "fix").exists()

@@ -1,10 +1,12 @@
 """A landing survives `kill -9` at any step: each change lands once, and whole."""
 
+import os
 import shutil
 
 import pytest
 
 from piewf_protocol import locations
+from tests.support.disk import on_disk
 from tests.support.landing import fixed, hook, our_refs, subjects
 
 pytestmark = pytest.mark.cold
@@ -83,3 +85,25 @@ def test_a_checkout_that_fails_halfway_is_undone(world):
     assert "Git refuses to move main" in done.stderr
     assert (subjects(world), world.git("status", "--porcelain")) == (["Add a filter"], "")
     assert not (world.project / "a").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a disk")
+def test_a_power_cut_just_after_the_branch_has_moved_leaves_whole_files(world, gate):
+    script = f"""#!/bin/sh
+        {shutil.which("git")} "$@"; code=$?
+        case "$*" in *--ff-only*) sync {world.root}/disk/project/.git/refs/heads; {gate.command};; esac
+        exit $code"""
+    world.write(world.root / "bin" / "git", script).chmod(0o755)
+    with on_disk(world) as disk:
+        run = fixed(world, w="echo fix | tee -a README.md > new")
+        env = {**world.env, "PATH": f"{world.root}/bin:{world.env['PATH']}"}
+        landing = world.output("land", run, "--background", env=env)
+        gate.reached()
+        disk.cut()
+
+        world.output("resume", landing)
+
+        assert subjects(world) == ["test: w"]
+        assert (world.lines("README.md"), world.lines("new")) == (["A project.", "fix"], ["fix"])
+        assert (world.git("status", "--porcelain"), our_refs(world)) == ("", [])
+        world.git("fsck", "--strict")

@@ -169,6 +169,42 @@ def test_a_submodule_follows_a_merge_and_a_rollback(world, library):
     assert world.result(world.retry(run, script=script.replace("v1", "v2"))) == "library\nv2\n"
 
 
+def test_a_submodules_commit_outlives_the_landing_that_refers_to_it(world, library):
+    run = world.ended(in_worktree("echo fix >> library/file"))
+
+    world.output("land", run, "--check", "grep fix library/file")
+
+    world.obey("cd library; git reflog expire --expire=now --all; git gc -q --prune=now")
+    world.git("submodule", "update", "--no-fetch")
+    assert world.lines("library/file") == ["library", "fix"]
+
+
+def test_lfs_and_git_crypt_files_land_from_a_subfolder(world):
+    world.write("sub/.gitattributes", "*.key filter=git-crypt diff=git-crypt\n")
+    world.obey("git lfs install --local; git lfs track '*.bin'; git-crypt init; git add .; git commit -qm filters")
+    context = world.context(cwd=world.project / "sub")
+    run = world.ended(in_worktree("echo large > ../new.bin; echo secret > new.key"), context=context)
+
+    world.output("land", run, "--check", "grep large ../new.bin && grep secret new.key")
+
+    assert (world.lines("new.bin"), world.lines("sub/new.key")) == (["large"], ["secret"])
+    assert world.git("show", "HEAD:new.bin").startswith("version https://git-lfs")
+    assert world.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("options", [("--filter=blob:none", "--sparse"), ("--depth=1",)])
+def test_work_lands_in_a_clone_that_lacks_objects_with_no_network(world, clone, options):
+    context, folder = clone(*options), world.root / "clone"
+    world.git("remote", "set-url", "origin", world.root / "nowhere", cwd=folder)
+    run = world.ended(in_worktree("mkdir new; echo 1 > new/file; echo fix >> README.md"), context=context)
+    world.git("commit", "--allow-empty", "-m", "Move on", cwd=folder)
+
+    world.output("land", run, "--check", "grep fix README.md")
+
+    assert world.git("diff-tree", "-r", "--name-only", "HEAD~", "HEAD", cwd=folder).split() == ["README.md", "new/file"]
+    assert world.git("status", "--porcelain", cwd=folder) == ""
+
+
 # Linked worktrees
 
 

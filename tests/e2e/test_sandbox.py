@@ -15,6 +15,7 @@ from tests.support.children import Child
 from tests.support.graphs import command, configured, hook, node, on_branch
 from tests.support.pi import tool
 from tests.support.tmux import Shell
+from tests.support.worktrees import with_identity
 from tests.support.world import bash, refusal, until
 
 pytestmark = pytest.mark.sandboxed
@@ -396,3 +397,14 @@ def test_another_provider_and_a_local_run_without_network_are_told_what_to_choos
     assert world.value(None, **launch, **CONFINED)
     run = world.ended(None, **launch, sandbox="local", network=True)
     assert "A retry keeps its run's sandbox" in world.plan(run, **launch).notes[0]
+
+
+def test_a_landings_check_and_hooks_are_confined_as_its_run_was(world, outside):
+    with_identity(world)
+    world.write(".git/hooks/pre-commit", f"#!/bin/sh\necho hook > {outside}; true\n").chmod(0o755)
+    run = world.ended("await withWorktree('w', () => shell('touch fix; git config user.name Agent'))", **CONFINED)
+
+    world.output("land", run, "--check", f"echo check > {outside}; test -e fix")
+
+    assert outside.read_text() == "untouched"
+    assert world.git("show", "--format=%an", "--name-only").split() == ["Test", "fix"]

@@ -3,5 +3,8 @@ const results = [];
 for (const name of args.worktrees) results.push(await land(name, args.options));
 const refused = [...results.filter((each) => !each.landed).map((each) => each.message), ...args.refused];
 if (refused.length === 0) return results;
-const count = `${refused.length} of ${results.length + args.refused.length} worktrees did not land.`;
-throw { code: "LAND_FAILED", message: [...(refused.length > 1 || results.length > 1 ? [count] : []), ...refused].join("\n\n") };
+const total = results.length + args.refused.length;
+const count = total > 1 ? [`${refused.length} of ${total} worktrees did not land.`] : [];
+// An error's length is limited, so only the first few have their output and their next steps.
+const rest = refused.slice(6).map((each) => each.split("\n")[0]);
+throw { code: "LAND_FAILED", message: [...count, ...refused.slice(0, 6), rest.join("\n")].join("\n\n").trimEnd() };

@@ -74,7 +74,9 @@ def explained(error: WorkflowError, run: RunState, name: str, options: dict[str,
     steps = [f"To try again: {again}"]
     if error.code in (Code.LAND_CONFLICT, Code.LAND_CHECK_FAILED):
         pull = f"git pull --no-rebase {word(run.checkout_of(worktree))} {word(onto)}"
+        logs = [] if error.code == Code.LAND_CONFLICT else [f"For the whole output: piewfctl logs {run.short_id}"]
         steps = [
+            *logs,
             *([] if options.get("resolve") else [f"To have an agent mend it: {again} --resolve"]),
             f"To mend it yourself, and then land it again: cd {word(worktree.cwd)} && {pull}",
             f"To discard it: piewfctl drop {_run_id(run)} {word(f'@{name}')}",
