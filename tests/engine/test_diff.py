@@ -159,6 +159,22 @@ def test_a_landing_applies_the_diff_which_stays_the_same_for_the_run_and_the_lan
     before = stat(engine, run)
 
     landing = run_in(engine.ctl("land", run, "--check", "touch litter").stderr)
-    assert files_on(engine, "main") == ["README.md", "own"]
+    assert files_on(engine, "main") == ["README.md", "own"] and "theirs" not in engine.git("log", "-1")
     forget_commits(engine, run)
     assert before == stat(engine, run) == stat(engine, landing) == ["own +1 -0", "1 file changed, +1 -0"]
+
+
+def test_a_worktree_on_top_of_another_lands_the_work_of_both_and_nothing_that_it_pulled(engine):
+    with_identity(engine)
+    engine.obey("git clone -q . ../far; git remote add far ../far")
+    commit_file(engine, "theirs", engine.project.parent / "far")
+    engine.write("dirty", "")
+    run = engine.ended(
+        """const base = await withWorktree("a", ({ branch }) => shell("touch a").then(() => branch));
+        await withWorktree("b", async () => { await shell("touch b"); await shell(args) }, { base })""",
+        args="git pull --rebase far main",
+    )
+
+    assert "theirs" in files_on(engine, branch_of(run, "b")) and stat(engine, run, "@b")[:-1] == ["b +0 -0"]
+    engine.output("land", run, "@b")
+    assert files_on(engine, "main") == ["README.md", "a", "b"]

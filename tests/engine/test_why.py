@@ -101,4 +101,4 @@ def test_a_timer_is_no_work_in_a_paused_run_and_a_fork_is_not_called_a_retry(eng
 
     engine.output("stop", run)
     fork = engine.fork(run, "x")
-    assert f"The run {fork[:8]} is a retry or a fork of this one" in engine.output("why", run)
+    assert f"The run {fork[:8]} (test) goes on from this one" in engine.output("why", run)

@@ -88,7 +88,9 @@ def _failure_details(run: RunState) -> Iterator[str]:
 
 def _retry_reason(retry: Summary) -> Reason:
     short_id = retry.run_id[:8]
-    message = f"The run {short_id} is a retry or a fork of this one, and is {retry.state.replace('_', ' ')}."
+    message = (
+        f"The run {short_id} ({retry.workflow_name}) goes on from this one, and is {retry.state.replace('_', ' ')}."
+    )
     return Reason("retried", message, advice=[Advice("To see that one", f"piewfctl why {short_id}")])
 
 

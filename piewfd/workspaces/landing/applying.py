@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -47,8 +48,8 @@ class OwnWork:
 
         `proposed` are the URLs of the worktree's pull requests whose changes that has, whatever became of the commits.
         """
-        root = _root_of(worktree, others)
-        upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch})]
+        *_, root = stack = _stack_of(worktree, others)
+        upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch}), *await _pulled(git, stack)]
         history = set((await git("rev-list", worktree.tip, "--not", *upstream, "--")).split())
         related = [each for each in others if each.name != worktree.name]
         merged_in = [each.base for each in related if each.snapshot and each.base in history - {root.base}]
@@ -82,11 +83,25 @@ class OwnWork:
         return Merged(tree, conflicts or await _files_with_markers(self.git, target, tree))
 
 
-def _root_of(worktree: Worktree, others: Sequence[Worktree]) -> Worktree:
+def _stack_of(worktree: Worktree, others: Sequence[Worktree]) -> list[Worktree]:
+    """List a worktree, the one from whose branch it was started, and so on."""
     by_start = {name: each for each in others for name in (each.branch, *(old.branch for old in each.formerly))}
-    while below := by_start.pop(worktree.started_from or "", None):
-        worktree = below
-    return worktree
+    stack = [worktree]
+    while below := by_start.pop(stack[-1].started_from or "", None):
+        stack.append(below)
+    return stack
+
+
+async def _pulled(git: Git, stack: list[Worktree]) -> list[str]:
+    """List what the worktrees were rebased on or merged with, except each other. The user may not have fetched it."""
+    return [
+        commit
+        for each, below in zip_longest(stack, stack[1:])
+        for commit in each.upstream
+        if commit != each.base
+        and await git.has_commit(commit)
+        and not (below and await git.is_ancestor(commit, below.tip))
+    ]
 
 
 async def _landed_tips(
