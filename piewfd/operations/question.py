@@ -19,6 +19,7 @@ from piewfd.system.clock import sleep_until
 _NAME_LIMIT = 200
 _DETAIL_BYTES = 4 * 1024
 _PREVIEW_LENGTH = 2000
+_PREVIEW_LINES = 30
 
 
 class QuestionRequest(Message, frozen=True):
@@ -84,7 +85,7 @@ def _preview(context: Json) -> str | None:
     """Return the start of a context as text, if it is too long for every status and notice to carry."""
     if len(msgspec.json.encode(context)) <= _DETAIL_BYTES or len(text := context_text(context)) <= _PREVIEW_LENGTH:
         return None
-    return f"{text[:_PREVIEW_LENGTH]}…"
+    return "\n".join(text[:_PREVIEW_LENGTH].split("\n")[:_PREVIEW_LINES]) + "…"
 
 
 def auto_approve(state: RunState, journal: Journal, name: str) -> None:

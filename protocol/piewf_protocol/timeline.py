@@ -137,6 +137,10 @@ class Timeline(Message, frozen=True):
     family: list[Summary] = []
     """The first run and all its retries, oldest first, if there is a retry."""
     forked_from: str | None = None
+    lands: str | None = None
+    """For a landing, the run whose worktrees it lands."""
+    land_check: str | None = None
+    """The `landCheck` setting, as the run had it."""
     nulls: Nulls | None = None
 
 

@@ -54,12 +54,8 @@ def test_the_prompt_shows_the_patch_and_a_long_context_on_request(world):
     })"""
     terminal = Terminal(world, "run", world.write("flow.js", script))
     terminal.expect("In the worktree fix: 1 file changed, +1 -0")
-    for prompt, typed, shown in (
-        ("[y/n]", "/context", "the last"),
-        ("[y/n]", "/diff", "+mended"),
-        ("[y/n]", "y", "Why?"),
-    ):
-        terminal.expect(prompt)
+    for typed, shown in ("/context", "the last"), ("/diff", "+mended"), ("y", "Why?"):
+        terminal.expect("[y/n]")
         assert shown not in terminal.shown
         terminal.type(typed)
         terminal.expect(shown)

@@ -5,7 +5,7 @@ import shlex
 
 from tests.support.queries import waiting
 from tests.support.scripts import SHIP
-from tests.support.worktrees import PAUSE, in_worktree, paused
+from tests.support.worktrees import PAUSE, in_worktree, paused, root_of
 from tests.support.world import refusal, until
 
 
@@ -97,3 +97,8 @@ def test_a_checkpoint_in_a_worktree_comes_with_its_changes_in_every_view(engine)
     waiter = engine.spawn("wait", run)
     assert [waiter.stderr.readline() for _ in range(3)][-1] == f"note    {totals}\n"
     assert "+50000\n" in engine.output(*shlex.split(command)[1:])
+
+    assert "later edits" not in engine.output("status", run)
+    (root_of(engine, run) / "z1").write_text("by hand")
+    assert "'a fix' has later edits, which are committed when the run goes on" in engine.output("status", run)
+    assert engine.git("-C", root_of(engine, run), "diff", "--name-only") == "z1"

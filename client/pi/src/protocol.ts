@@ -1019,6 +1019,8 @@ export interface Timeline {
   graphSeq?: number;
   family?: Summary[];
   forkedFrom?: string;
+  lands?: string;
+  landCheck?: string;
   nulls?: Nulls;
 }
 

@@ -34,9 +34,10 @@ from piewfd.operations.worktree.writers import Writers
 from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
 from piewfd.system.processes import sweep
-from piewfd.workspaces.exclusions import irreplaceable_files
+from piewfd.workspaces.exclusions import irreplaceable_files, without_setup
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.publishing import refresh_refs
+from piewfd.workspaces.staging import read_status
 from piewfd.workspaces.workspace import Workspace
 
 _FRESH_SECONDS = 0.25
@@ -257,6 +258,15 @@ class Worktrees:
                 await self._refresh_refs(workspace)
             committer = self._committer(workspace)
             committer.save(await committer.take_snapshot(operation.request))
+
+    async def has_unrecorded_edits(self, name: str) -> bool:
+        """Tell whether a worktree has moved on since it was last recorded. A person's work in it is left as it is."""
+        async with self._checkouts.locked(name) as workspace:
+            repository, worktree = await without_setup(workspace.repository), self._state.worktrees[name]
+            status = await read_status(repository.git, repository.pathspec)
+            untracked = [each for each in status.untracked if not repository.is_unrecorded(each)]
+            is_edited = status.has_staged or bool(status.unstaged or untracked) or status.head != worktree.tip
+            return is_edited and not worktree.saved  # In the middle of a merge, git's status shows recorded files too.
 
     async def _refresh_refs(self, workspace: Workspace) -> None:
         name = workspace.worktree.name

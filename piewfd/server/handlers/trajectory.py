@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Awaitable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -174,7 +175,14 @@ async def export(request: Export, peer: Peer, supervisor: Supervisor) -> Exporte
             responses[key] = error.failure
 
     await collect(("result", None), read_artifact("result", None))
-    await collect(("diff", None), diff_of(run, None, caller.env, supervisor, stat=False))
+    with suppress(WorkflowError):  # One `diff` reads the log once for all worktrees, unless they are too large for it.
+        whole = await diff_of(run, None, caller.env, supervisor, stat=False)
+        responses.update({("diff", f"@{each.name}"): Diff([each], whole.notes) for each in whole.worktrees})
+    for worktree in timeline.worktrees:
+        if not worktree.changed:
+            responses["diff", f"@{worktree.name}"] = Diff([])
+        elif (key := ("diff", f"@{worktree.name}")) not in responses:
+            await collect(key, diff_of(run, key[1], caller.env, supervisor, stat=False))
     if timeline.graph_seq:
         await collect(("picture", None), _render_svg(run, caller.env))
     for lane in timeline.lanes:

@@ -42,6 +42,8 @@ _FORWARDED: dict[str, type[methods.Method[Json]]] = {
         methods.RetrySubagent,
         methods.Steer,
         methods.Respond,
+        methods.Land,
+        methods.Drop,
     )
 }
 _FORBIDDEN_ARTIFACTS = ("script", "output")

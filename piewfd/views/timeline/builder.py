@@ -127,6 +127,8 @@ class TimelineBuilder:
             commits=self._commit_count,
             graph_seq=self._graph_seq if created.compiled else None,
             forked_from=fork.run_id if fork else None,
+            lands=created.lands,
+            land_check=state.config.settings.land_check,
             nulls=nulls(state),
         )
 

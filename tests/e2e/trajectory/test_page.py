@@ -271,7 +271,7 @@ def test_failed_tests_are_legible_and_run_again_and_a_long_plan_leaves_its_answe
     world.write("mended", "")
     click(page, "Retry")
     page.get_by_role("dialog", name="Run tests again?").get_by_role("button", name="Run again").click()
-    expect(page.locator(".context")).to_have_text(["diff: -old +new", "files: 2"])
+    expect(page.locator(".context")).to_have_text("diff: -old +new files: 2")
     for width in 1366, 390:
         page.set_viewport_size({"width": width, "height": 700})
         expect(page.get_by_role("button", name="Approve")).to_be_in_viewport(ratio=1)

@@ -60,7 +60,7 @@ def test_the_launchers_secrets_are_concealed_though_the_exporter_lacks_them(worl
     timeline, answers = report(world, run, env=world.env | {"API_KEY": "a-newer-one"})
     assert "hush" not in str([timeline, answers])
     assert timeline["lanes"][1]["title"].endswith("x $API_KEY…")
-    [worktree] = answers["diff "]["result"]["worktrees"]
+    [worktree] = answers["diff @w"]["result"]["worktrees"]
     assert base64.b64decode(worktree["patchBase64"]).endswith(b"\n+$PRIVATE_KEY\n+$PRIVATE_KEY\n")
 
 

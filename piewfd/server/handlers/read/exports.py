@@ -1,7 +1,8 @@
 """Handles `diff`, `dump` and `graph`, which turn a run into a patch, a folder of files and a drawing."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from piewf_protocol.commands import word
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.graph import CompiledGraph
 from piewf_protocol.methods import Draw, Dump, GetDiff
@@ -16,6 +18,7 @@ from piewf_protocol.results import Diff, Drawing, Dumped
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.diff import diff_of
 from piewfd.engine.launch.language import Submission
+from piewfd.engine.live.run import Run
 from piewfd.engine.supervisor import Supervisor
 from piewfd.languages.graph.drawing import draw_graph, draw_run
 from piewfd.languages.graph.language import graph_in, graph_refusal, read_graph
@@ -36,7 +39,25 @@ async def diff(request: GetDiff, peer: Peer, supervisor: Supervisor) -> Diff:
     """Return a run's changes as a patch."""
     caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
     await require_reader(run.state, request.context, peer)
-    return await diff_of(run, request.node, caller.env, supervisor, stat=request.stat)
+    found = await diff_of(run, request.node, caller.env, supervisor, stat=request.stat)
+    live = supervisor.live.get(run.state.run_id)
+    notes = [each async for each in _notes_on_edits(live, request.node)] if live else []
+    return msgspec.structs.replace(found, notes=found.notes + notes)
+
+
+async def _notes_on_edits(run: Run, node: str | None) -> AsyncIterator[str]:
+    """Name the worktrees that were edited while a question waits, since whoever answers it would not see those edits.
+
+    To commit them now would move HEAD under a person who is still at work.
+    """
+    state = run.record.state
+    asked_in = {state.operations[each.path].worktree for each in state.questions.values()}
+    for each in list(state.worktrees.values()):
+        with suppress(WorkflowError):  # The run's next operation reports a damaged worktree.
+            is_wanted = each.name in asked_in and node in (None, f"@{each.name}")
+            if is_wanted and await run.resources.worktrees.has_unrecorded_edits(each.name):
+                command = f"git -C {word(each.root)} status"
+                yield f"{each.name!r} has later edits, which are committed when the run goes on. See: {command}"
 
 
 async def dump(request: Dump, peer: Peer, supervisor: Supervisor) -> Dumped:

@@ -61,7 +61,7 @@ export interface WorkflowOrchestrationContext {
     | { name: string; landed: false; reason: "conflict" | "check" | "blocked" | "error"; message: string }
   >;
   workflow(saved: string | { scriptPath: string }, args?: JsonValue): Promise<JsonValue>;
-  checkpoint(question: { name: string; prompt: string; context: JsonValue }): Promise<boolean>;
+  checkpoint(question: { name: string; prompt: string; context?: JsonValue }): Promise<boolean>;
   ask(question: { name: string; prompt: string; choices?: string[] }): Promise<string>;
   phase(name: string): void;
   log(message: string): void;

@@ -55,6 +55,11 @@ export function tabs(choices, current, choose) {
   return h("div.tabs", { role: "tablist", onkeydown }, each);
 }
 
+/** @param {KeyboardEvent} event */
+function isSubmit({ key, shiftKey, isComposing, repeat }) {
+  return key === "Enter" && !shiftKey && !isComposing && !repeat; // A held key may be the one that opened a dialog.
+}
+
 /**
  * Creates a form with one text field, which is emptied once `send` has succeeded.
  * @param {string} subject Identifies the draft among those of all runs.
@@ -71,7 +76,7 @@ export function textForm(subject, label, verb, send) {
     form.reset();
   };
   const onkeydown = (/** @type {KeyboardEvent} */ event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    if (!isSubmit(event)) return;
     event.preventDefault();
     /** @type {HTMLTextAreaElement} */ (event.target).form?.requestSubmit();
   };
@@ -93,14 +98,20 @@ export function textForm(subject, label, verb, send) {
  * @param {string} title
  * @param {Child} body
  * @param {string} [verb]
+ * @param {"primary" | "danger"} [tone]
  * @returns {Promise<boolean>}
  */
-export function dialog(title, body, verb) {
+export function dialog(title, body, verb, tone = "danger") {
   const element = /** @type {HTMLDialogElement} */ (byId("dialog"));
   const leave = button(verb ? "Cancel" : "Close", () => element.close());
-  const agree = verb && button(verb, () => element.close(verb), { tone: "danger" });
+  const agree = verb && button(verb, () => element.close(verb), { tone });
   element.replaceChildren(h("h2", { id: "dialog-title" }, title), h("div", body), h("footer", leave, agree));
   element.returnValue = "";
+  element.onkeydown = (event) => {
+    if (!(event.target instanceof HTMLTextAreaElement && isSubmit(event))) return;
+    event.preventDefault();
+    element.close(verb);
+  };
   element.showModal();
   return new Promise((resolve) => {
     element.onclose = () => resolve(element.returnValue === verb);

@@ -10,10 +10,11 @@ import { call, RpcError } from "./source.js";
 const inProgress = new Set();
 
 /**
+ * Does an action unless it is in progress already, and shows its error.
  * @param {string} what
  * @param {() => Promise<unknown>} work
  */
-async function perform(what, work) {
+export async function perform(what, work) {
   if (inProgress.has(what)) return false;
   inProgress.add(what);
   try {

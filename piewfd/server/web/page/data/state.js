@@ -16,6 +16,8 @@ export function initialRunView() {
     /** The row that the cursor is on. */
     selected: "",
     isInspecting: false,
+    /** The worktree whose diff the Changes tab shows. */
+    worktree: /** @type {string | undefined} */ (undefined),
     /** The rows that the person has folded or unfolded. */
     toggled: /** @type {ReadonlySet<string>} */ (new Set()),
     search: "",

@@ -2,15 +2,16 @@
 
 /** @import { Child } from "../base/dom.js" */
 /** @import { Blocker, Dimension, Summary, Timeline } from "../types.d.ts" */
-import { button, textForm } from "../base/controls.js";
+import { button, dialog, textForm } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
-import { count } from "../base/formats.mjs";
+import { contextText, count } from "../base/formats.mjs";
 import { mark } from "../base/icons.js";
 import { DIMENSIONS, plain } from "../base/text.js";
-import { respondTo, resumeRun } from "../data/actions.js";
+import { perform, respondTo, resumeRun } from "../data/actions.js";
 import { blockerLabel } from "../data/attention.js";
-import { REPORT } from "../data/source.js";
-import { app } from "../data/state.js";
+import { call, REPORT } from "../data/source.js";
+import { app, update } from "../data/state.js";
+import { artifactView } from "./reader.js";
 
 /** @typedef {NonNullable<Timeline["budget"]>} Budget */
 
@@ -37,13 +38,14 @@ export function drawBanners() {
  * @param {string} title
  * @param {Child | Child[]} words
  * @param {Child[]} [controls]
+ * @param {Child} [review] It stays in sight below the words, and a report has it too.
  */
-function card(key, state, title, words, controls) {
+function card(key, state, title, words, controls, review) {
   return h(
     `section.card.${state === "failed" ? "bad" : "wait"}`,
     { "data-key": `${app.runId} ${key}`, "aria-label": title },
     mark(state),
-    h("div.words", h("strong", title), h("div", words)),
+    h("div.words", h("strong", title), h("div.said", words), review),
     controls && !REPORT && h("div.means", controls),
   );
 }
@@ -58,14 +60,16 @@ function blockerCard(run, blocker) {
     button("Approve", () => respondTo(run, blocker, { approved: true }), { tone: "primary" }),
     button("Reject", () => respondTo(run, blocker, { approved: false })),
   ];
-  const asked = [plain(prompt ?? ""), ...contextLines(context).map((line) => h("code.context", plain(line)))];
-  if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, approveOrReject);
+  const details = plain(contextText(context));
+  const asked = [plain(prompt ?? ""), details && h("code.context", details)];
+  const review = reviewButtons(run, blocker);
+  if (kind === "checkpoint") return card(name, "awaiting_input", name, asked, approveOrReject, review);
   if (kind === "ask") {
     const answer = (/** @type {string} */ text) => respondTo(run, blocker, { text });
     const isOpen = blocker.freeform || !choices.length;
     const written = isOpen && textForm(`${run.runId} ask ${name}`, "Your answer", "Answer", answer);
     const buttons = choices.map((each) => button(each, () => answer(each)));
-    return card(name, "awaiting_input", name, asked, [...buttons, written]);
+    return card(name, "awaiting_input", name, asked, [...buttons, written], review);
   }
   if (kind === "proposal")
     return card(kind, "awaiting_input", "A new budget", limitsOf(blocker.proposed ?? {}), approveOrReject);
@@ -78,18 +82,22 @@ function blockerCard(run, blocker) {
 }
 
 /**
- * Formats a question's context as one field a line. Text stays as it is, since JSON makes a diff unreadable.
- * @param {unknown} context
+ * Creates the buttons that show what a question is about: its worktree's diff, and a context that was cut.
+ * @param {Summary} run
+ * @param {Blocker} blocker
  */
-function contextLines(context) {
-  const shown = (/** @type {unknown} */ value) =>
-    typeof value === "string" ? value : JSON.stringify(value, null, 1).replace(/\n\s*/g, " ");
-  if (context === null || context === undefined) return [];
-  if (typeof context !== "object" || Array.isArray(context)) return [shown(context)];
-  return Object.entries(context).map(([name, value]) => {
-    const text = shown(value);
-    return `${name}:${text.includes("\n") ? "\n" : " "}${text}`;
-  });
+function reviewButtons({ runId }, { name = "", path, worktree, contextCut }) {
+  const isChanged = app.run?.latest.worktrees?.some((each) => each.name === worktree && each.changed);
+  const showChanges = () => update({ tab: "changes", worktree });
+  const showContext = () =>
+    perform(`context ${runId} ${path}`, async () => {
+      dialog(name, artifactView(await call("artifact", { runId, kind: "context", path })));
+    });
+  const buttons = [
+    worktree && (isChanged ? button("Show the changes", showChanges) : `No changes in ${worktree} so far.`),
+    contextCut && button("Show full context", showContext),
+  ];
+  return buttons.some(Boolean) && h("div.review", buttons);
 }
 
 /** @param {Budget} budget */

@@ -9,8 +9,10 @@ import { clock, plain } from "../base/text.js";
 import { call } from "../data/source.js";
 import { app, update } from "../data/state.js";
 import { drawGantt, ganttTools } from "../gantt/chart.js";
+import { diffView } from "./diff.js";
 import { drawInspector } from "./inspector.js";
-import { artifactView, diffView, Reader } from "./reader.js";
+import { artifactView, Reader } from "./reader.js";
+import { drawWorktrees } from "./worktrees.js";
 
 const MOST_LOG_LINES = 2000;
 const sheet = new Reader(byId("sheet"));
@@ -23,6 +25,7 @@ export function drawContent() {
   patch(byId("bar"), run && [tabs(tabsOf(run), tab, (tab) => update({ tab })), tab === "timeline" && ganttTools()]);
   if (byId("sheet").hidden) sheet.clear();
   drawInspector();
+  drawWorktrees();
   if (!run) patch(byId("blank"), emptyNotice());
   else if (tab === "timeline") drawGantt(run);
   else drawTextTab(run, tab);
@@ -54,7 +57,11 @@ function drawTextTab(run, tab) {
   if (tab === "log") sheet.show(subject, run.lines.length, async () => logView(run));
   if (tab === "result")
     sheet.show(subject, 0, async () => artifactView(await call("artifact", { runId, kind: "result", render: true })));
-  if (tab === "changes") sheet.show(subject, run.latest.commits, async () => diffView(await call("diff", { runId })));
+  if (tab === "changes") {
+    const { worktree } = app;
+    const fetchView = async () => diffView(await call("diff", { runId, node: `@${worktree}` }), worktree);
+    sheet.show(`${subject} ${worktree}`, run.latest.commits, fetchView);
+  }
   if (tab === "graph") {
     sheet.show(subject, run.latest.graphSeq, async () => {
       const { svg } = await call("trajectory.picture", { runId });

@@ -60,6 +60,7 @@ function byline(run, timeline) {
     h("span", { title: run.cwd }, folderName(run.cwd)),
     dated(run.createdAt),
     timeline?.forkedFrom && h("span", "fork of ", runLink(timeline.forkedFrom)),
+    timeline?.lands && h("span", "lands ", runLink(timeline.lands)),
     timeline?.description,
     REPORT && `report of ${dated(REPORT.timeline.at)}`,
   ];

@@ -13,8 +13,9 @@ import { rerunLanes, steerAgent } from "../data/actions.js";
 import { call, hasEnded, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
 import { elapsed, isGroup, rowsOf, timeSpent } from "../gantt/rows.js";
+import { diffView } from "./diff.js";
 import { runLink } from "./header.js";
-import { artifactView, diffView, Reader } from "./reader.js";
+import { artifactView, Reader } from "./reader.js";
 
 /** @typedef {NonNullable<Lane["artifacts"]>[number] | "diff"} TextKind */
 
@@ -24,6 +25,7 @@ const TEXT_TABS = [
   ["prompt", "Prompt"],
   ["result", "Result"],
   ["command", "Command"],
+  ["context", "Context"],
   ["diff", "Diff"],
   ["systemPrompt", "System"],
 ];
