@@ -14,7 +14,7 @@ from piewf_protocol.formats import coarse_duration, compact, dollars, duration, 
 from piewf_protocol.methods import GetProviders, GetTree, List
 from piewf_protocol.results import Advice, RunDisplayState, Summary
 from piewf_protocol.states import ENDED, FINISHED, INACTIVE, NEEDS_PERSON
-from piewf_protocol.tree import GROUP_KINDS, DisplayState, Fact, Node, Reason, Tally, Tree
+from piewf_protocol.tree import COMPOUND_KINDS, GROUP_KINDS, DisplayState, Fact, Node, Reason, Tally, Tree
 from piewfctl.client import Client
 from piewfctl.progress.terminal import spinner
 from piewfctl.questions import MOST_SUMMARISED, change_lines, diff_advice
@@ -161,7 +161,7 @@ def _figures(tokens: int, cost: str, took: str, layout: Layout) -> str:
 def _title(node: Node) -> Text:
     prefix = printable("".join(f"{each} › " for each in node.trail))
     prefix += {"shell": "$ ", "tool": "tools."}.get(node.kind, "")
-    style = "dim" if node.state == "queued" else "bold" if node.kind in ("phase", "function") else ""
+    style = "dim" if node.state == "queued" else "bold" if node.kind in ("phase", *COMPOUND_KINDS) else ""
     return Text.assemble((prefix, "dim"), (printable(node.title), style))
 
 
@@ -344,8 +344,8 @@ def _active_operations(run: Summary, tree: Tree | None, layout: Layout) -> list[
 
 
 def _holds_work(node: Node) -> bool:
-    """Tell whether it is a function whose unfinished children are listed in its place."""
-    return node.kind == "function" and bool(node.tally.keys() - FINISHED)
+    """Tell whether it is a function or a landing, whose unfinished children are listed in its place."""
+    return node.kind in COMPOUND_KINDS and bool(node.tally.keys() - FINISHED)
 
 
 def _reason_block(reason: Reason, layout: Layout, indent: str = "") -> Block:

@@ -10,7 +10,7 @@ from piewf_protocol import events
 from piewf_protocol.budget import Accounting, BudgetSnapshot, Usage
 from piewf_protocol.errors import Failure
 from piewf_protocol.events import CallPolicy, OperationEffects, Payload
-from piewf_protocol.scope import INTERNAL_KINDS, OperationKind, setup_title, worktree_of
+from piewf_protocol.scope import INTERNAL_KINDS, OperationKind, landing_title, setup_title, worktree_of
 from piewf_protocol.states import OPERATION_TRANSITIONS, OperationStatus
 from piewf_protocol.terminal import Attachment
 from piewfd.model.progress import (
@@ -213,6 +213,7 @@ class Operation(Struct):
     def caption(self) -> str:
         """A title that tells it from similar operations, by a hook's label, a question's name or a number."""
         title = self.label if self.label and self.label not in (self.request.label, self.role) else self.title
+        title = landing_title(title) if self.request.kind == "land" else title
         occurrence = self.function.occurrence
         return self.question_name or title + (f" #{occurrence}" if occurrence > 1 else "")
 

@@ -86,6 +86,11 @@ def setup_title(worktree: str) -> str:
     return f"worktreeSetup ({worktree})"
 
 
+def landing_title(worktree: str) -> str:
+    """Return the title under which the landing of a worktree is shown."""
+    return f"land @{worktree}"
+
+
 def worktree_of(scope: Scope) -> str | None:
     """Return the name of the innermost worktree around that scope, if any."""
     for frame in reversed(scope):

@@ -15,6 +15,8 @@ DisplayState = OperationStatus | Literal["awaiting_input", "stalled", "looping",
 """The state to show a row in. Unlike its status, it is `failed` for a command that exits with an error."""
 
 GROUP_KINDS = ("phase", "scope")
+COMPOUND_KINDS = ("function", "land")
+"""The kinds of operation that do their work through others."""
 ATTACHMENT_LABELS: dict[Attachment, str] = {"held": "held", "working": "in a pane"}
 
 ArtifactKind = Literal["script", "prompt", "systemPrompt", "result", "transcript", "command", "context"]

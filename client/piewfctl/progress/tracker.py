@@ -9,7 +9,7 @@ from piewf_protocol.commands import option
 from piewf_protocol.events import Event
 from piewf_protocol.formats import duration
 from piewf_protocol.governor import Delay
-from piewf_protocol.scope import INTERNAL_KINDS, setup_title, worktree_of
+from piewf_protocol.scope import INTERNAL_KINDS, landing_title, setup_title, worktree_of
 from piewfctl.text import local_time, spending
 
 _NULLS_REPORTED = 50
@@ -68,6 +68,8 @@ class ProgressTracker:
                 title = {"shell": "$ ", "tool": "tools."}.get(event.kind, "") + event.title
                 if event.kind == "function":
                     title += "()"
+                elif event.kind == "land":
+                    title = landing_title(title)
                 self._titles[event.path] = title
                 self.queued[event.path] = Task(f"{place}: {title}" if place not in ("", event.title) else title)
             case events.OperationRequested(kind="worktree"):
@@ -121,7 +123,7 @@ class ProgressTracker:
                 names = [self._titles.get(path, path) for path in event.paths[:_LEFTOVERS_NAMED]]
                 more = f" and {len(event.paths) - len(names):,} more" if len(event.paths) > len(names) else ""
                 return Update("plain", "Ended what was left running in the background", f"by {', '.join(names)}{more}")
-            case events.WorktreeCreated():
+            case events.WorktreeCreated() if not event.worktree.scratch:
                 return Update("plain", f"worktree {event.worktree.name}", event.worktree.branch)
             case events.WorktreeRolledBack() if event.backup:
                 return Update("warning", f"worktree {event.name} is rolled back", f"what it held is in {event.backup}")

@@ -15,7 +15,7 @@ from piewf_protocol.events import Payload
 from piewf_protocol.formats import context_text
 from piewf_protocol.results import Blocker
 from piewf_protocol.states import FINISHED, OperationStatus
-from piewf_protocol.tree import ATTACHMENT_LABELS, ArtifactKind, Fact, Node, ToolCall, Tree
+from piewf_protocol.tree import ATTACHMENT_LABELS, COMPOUND_KINDS, ArtifactKind, Fact, Node, ToolCall, Tree
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
@@ -27,7 +27,7 @@ from piewfd.views.worktrees import worktrees
 _TEXT_LENGTH = 500
 _LOG_LENGTH = 200
 _PRIORITY: dict[OperationStatus, int] = {"running": 3, "retrying": 3, "waiting_for_child": 3, "paused": 3, "failed": 2}
-_FAMILIAR_KINDS = {"agent", "shell", "function", "tool", "checkpoint", "ask", "wait"}
+_FAMILIAR_KINDS = {"agent", "shell", "function", "land", "tool", "checkpoint", "ask", "wait"}
 """A row of any other kind says what its kind is, because clients have no symbol for it."""
 
 
@@ -220,4 +220,4 @@ def artifacts_of(operation: Operation) -> list[ArtifactKind]:
     if operation.request.kind == "checkpoint":
         request = _inline_value(operation.request.request)
         return ["context"] if request is None or context_text(request["options"].get("context")) else []
-    return ["result"] if operation.request.kind == "function" and operation.value else []
+    return ["result"] if operation.request.kind in COMPOUND_KINDS and operation.value else []

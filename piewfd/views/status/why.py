@@ -241,6 +241,8 @@ def _describe(operation: Operation) -> str:
     kind = operation.shown_kind
     if kind == "agent":
         return f"agent {operation.number} ({operation.caption})"
+    if kind == "land":
+        return f"the landing of @{operation.title}"
     return f"the {'command' if kind == 'shell' else kind} `{operation.caption}`"
 
 

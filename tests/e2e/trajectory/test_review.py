@@ -76,7 +76,10 @@ def test_work_is_landed_behind_a_check_and_what_fails_it_is_dropped(world, page)
     page.keyboard.press("Enter")
     expect(page.locator(".byline")).to_contain_text(f"lands {run[:8]}")
     expect(page.locator("#head .pill")).to_have_text("Completed")
+    expect(page.locator(".row .name")).to_have_text(["land @good", "$ git commit (good)", "$ test ! -e bad.txt"])
     assert world.lines("good.txt") == ["1"]
+    followed = world.output("watch", page.url.rpartition("=")[2])
+    assert "start   land @good\nstart   $ git commit (good)\n" in followed and "└ ✓ land @good  2/2" in followed
 
     page.goto(changes)
     tab(page, "Changes").click()
@@ -116,6 +119,6 @@ def test_a_drop_says_why_it_keeps_a_worktree_and_a_report_has_no_buttons(world, 
         assert world.git("branch", "--list", branch_of(run, "one"))
         press(page, "one", "Drop")
         click(page, "Drop")
-        expect(page.get_by_role("dialog", name="one is kept")).to_contain_text("mine.txt")
+        expect(page.get_by_role("dialog", name="one is kept")).to_contain_text("has uncommitted edits")
         click(page, choice)
     expect(page.locator(".worktree .pill")).to_have_text(["Dropped", "Changed"])
