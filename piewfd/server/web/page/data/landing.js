@@ -9,7 +9,7 @@ import { perform } from "./actions.js";
 import { addressOf } from "./polling.js";
 import { call } from "./source.js";
 
-/** @type {Map<string, {onto?: string, check?: string}>} By run, what was last typed, for the next landing. */
+/** @type {Map<string, {onto?: string, check?: string}>} What was last typed for a run or its landings. */
 const lastTyped = new Map();
 
 /**
@@ -21,7 +21,8 @@ const lastTyped = new Map();
 export async function landWorktrees({ id: runId, latest }, chosen, { all } = {}) {
   const names = chosen.map(({ name }) => name);
   const targets = [...new Set(chosen.map(({ launchBranch }) => launchBranch))];
-  const [launchBranch, typed] = [targets.length === 1 ? targets[0] : undefined, lastTyped.get(runId)];
+  const source = latest.lands ?? runId;
+  const [launchBranch, typed] = [targets.length === 1 ? targets[0] : undefined, lastTyped.get(source)];
   const onto = landingField(typed?.onto ?? launchBranch, launchBranch ?? "The branch that each was made on");
   const check = landingField(typed?.check ?? latest.landCheck, "The landCheck setting, or else none");
   const failed = chosen.filter(({ lastCommand }) => lastCommand && lastCommand.exitCode !== 0).map(({ name }) => name);
@@ -35,7 +36,7 @@ export async function landWorktrees({ id: runId, latest }, chosen, { all } = {})
   );
   if (!(await dialog(`Land ${all ? count(names.length, "worktree") : names[0]}?`, body, "Land", "primary"))) return;
   const given = { onto: onto.value.trim() || undefined, check: check.value.trim() || undefined };
-  lastTyped.set(runId, { ...given, onto: given.onto === launchBranch ? undefined : given.onto });
+  lastTyped.set(source, { ...given, onto: given.onto === launchBranch ? undefined : given.onto });
   await perform(`land ${runId}`, async () => {
     const request = { runId, worktrees: all ? [] : names, ...given, foreground: false };
     location.hash = addressOf((await call("land", request, { cwd: latest.run.cwd })).runId);
