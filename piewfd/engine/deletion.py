@@ -1,6 +1,6 @@
 """Deletes runs. It refuses a run that another depends on and, unless forced, one whose work exists nowhere else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from piewfd.sandbox.confinement import SandboxPolicy
 from piewfd.store.index import Entry
 from piewfd.system.clock import now
 from piewfd.workspaces import deletion
+from piewfd.workspaces.dropping import landed_tips
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.workspace import repository_of
@@ -44,19 +45,38 @@ class Deleter:
         self._deleted: set[str] = set()
 
     async def delete(self, found: Entry) -> None:
-        run = found.summary
-        async with self._supervisor.locks.on(family_lock(run.cwd)):
-            try:
-                async with self._supervisor.lock_run(run.run_id) as record:
-                    await self._delete(record, run)
-            except WorkflowError as error:
-                if error.code != Code.RUN_DAMAGED:
-                    raise
-                if not self._force:
-                    advice = f"To delete it as it is: piewfctl delete {run.run_id[:8]} --force"
-                    raise WorkflowError(error.code, f"{error.failure.message} {advice}") from None
-                await self._refuse_if_needed(run)
-                await self._remove(run, Git(run.cwd, self._env), [])
+        """Delete a run with its ended landings. If any of them is refused, all stay."""
+        async with self._supervisor.locks.on(family_lock(found.summary.cwd)):
+            runs = [*await self._landings_of(found.summary), found.summary]
+            if len(runs) > 1:
+                trial = Deleter(self._supervisor, self._env, force=self._force, dry_run=True)
+                await trial._refuse_if_needed(found.summary, besides={each.run_id for each in runs})
+                for run in runs:
+                    await trial._delete_alone(run)
+            for run in runs:
+                await self._delete_alone(run)
+
+    async def _landings_of(self, run: Summary) -> list[Summary]:
+        """List the run's ended landings and their retries, each before those that it needs."""
+        entries = await self._archive.index.dependents_of(run.run_id)
+        opened = await self._supervisor.with_dependents([run.run_id]) if entries else []
+        landings = {each.state.run_id for each in opened if each.state.created.lands == run.run_id}
+        ended = (each for each in entries if each.summary.run_id in landings and each.summary.state in ENDED)
+        return [each.summary for each in sorted(ended, key=lambda each: -len(each.needs))]
+
+    async def _delete_alone(self, run: Summary) -> None:
+        """Delete one run. The caller holds its family's lock."""
+        try:
+            async with self._supervisor.lock_run(run.run_id) as record:
+                await self._delete(record, run)
+        except WorkflowError as error:
+            if error.code != Code.RUN_DAMAGED:
+                raise
+            if not self._force:
+                advice = f"To delete it as it is: piewfctl delete {run.run_id[:8]} --force"
+                raise WorkflowError(error.code, f"{error.failure.message} {advice}") from None
+            await self._refuse_if_needed(run)
+            await self._remove(run, Git(run.cwd, self._env), [])
         self._deleted.add(run.run_id)
 
     async def prune(
@@ -75,7 +95,8 @@ class Deleter:
     async def _try_to_delete(self, found: Entry) -> Deletion:
         run = found.summary
         try:
-            await self.delete(found)
+            async with self._supervisor.locks.on(family_lock(run.cwd)):
+                await self._delete_alone(run)  # a landing has an age of its own, and may be awaited
         except WorkflowError as error:
             return Deletion(run.run_id, run.workflow_name, deleted=False, reason=error.failure.message)
         return Deletion(run.run_id, run.workflow_name, deleted=True)
@@ -91,7 +112,7 @@ class Deleter:
         checkout = state.created.checkout  # the launch folder itself may have been renamed since
         own = [worktree for worktree in state.worktrees.values() if worktree.owner == state.run_id]
         git = Git(state.checkout_of(own[0]) if own else checkout.root if checkout else run.cwd, self._env)
-        if own and not self._force:
+        if not self._force and not all(each.scratch for each in own):
             await self._refuse_if_only_copy(state, git, own)
         if not self._dry_run:
             await self._clear_remotes(state, git)
@@ -103,10 +124,12 @@ class Deleter:
         confinement = SandboxPolicy.of(state.created, self._env, services.daemon_paths)
         try:
             origin = await Origin.locate(git, services.git_locks, is_sandboxed=confinement.is_on)
-            work = await deletion.unmerged_work(origin, state.run_id, worktrees)
-            for worktree in worktrees:
+            safe = landed_tips(worktrees) | {each.tip for each in worktrees if each.scratch}
+            work = await deletion.unmerged_work(origin, state.run_id, worktrees, safe)
+            for worktree in (each for each in worktrees if not each.scratch):
                 confined = git.in_sandbox(await confinement.of_git(worktree.root, origin.common))
-                work += await deletion.unrecorded_work(repository_of(worktree, origin, confined), state.created.at)
+                repository = repository_of(worktree, origin, confined)
+                work += await deletion.unrecorded_work(repository, state.created.at, counts_builds=not worktree.landed)
             work += await deletion.stray_files(worktrees)
         except (WorkflowError, OSError) as error:
             cause = error.failure.message if isinstance(error, WorkflowError) else str(error)
@@ -120,7 +143,7 @@ class Deleter:
             raise WorkflowError(
                 Code.WORKTREE_FAILED,
                 f"The run holds work that exists nowhere else: {'; '.join(work)}. Its folder is {folder}. "
-                f"Merge or move out what you want, and drop the rest with: {force}",
+                f"Land or move out what you want, and drop the rest with: {force}",
             )
 
     async def _clear_remotes(self, state: RunState, git: Git) -> None:
@@ -133,9 +156,9 @@ class Deleter:
                     message = f"The run's refs cannot be removed from {remote}. {advice}\n{git_error_line(error)}"
                     raise WorkflowError(error.code, message) from None
 
-    async def _refuse_if_needed(self, run: Summary) -> None:
+    async def _refuse_if_needed(self, run: Summary, besides: Collection[str] = ()) -> None:
         dependents = [entry.summary.run_id for entry in await self._archive.index.dependents_of(run.run_id)]
-        if remaining := [run_id[:8] for run_id in dependents if run_id not in self._deleted]:
+        if remaining := [run_id[:8] for run_id in dependents if run_id not in {*self._deleted, *besides}]:
             raise WorkflowError(
                 Code.INVALID_STATE,
                 f"The run's results or worktrees are used by {', '.join(remaining)}. Delete each of those first.",

@@ -1,7 +1,7 @@
 """Describes the work that deleting a run would lose, and removes the run's refs from the user's repository."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,15 +22,15 @@ from piewfd.workspaces.staging import read_status
 _STASH = "refs/stash"
 
 
-async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree]) -> list[str]:
-    """Describe each of the run's refs that has commits which no other ref has, in the repository or a submodule."""
+async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree], landed: Collection[str]) -> list[str]:
+    """Describe each of the run's refs, in submodules too, with commits that are on no other and have not `landed`."""
     snapshots = {each.base for each in worktrees if each.snapshot}  # These only copy the user's own files.
     ours = namespaces(run_id)
-    elsewhere = [*(f"--exclude={namespace}/*" for namespace in (*ours, cluster_refs("*"))), "--all"]
+    elsewhere = [*landed, *(f"--exclude={namespace}/*" for namespace in (*ours, cluster_refs("*"))), "--all"]
     found = []
     for each in await origin.with_submodules():
         for ref in await each.git.refs(*ours):
-            listed = await each.git("rev-list", "--single-worktree", ref, "--not", *elsewhere)
+            listed = await each.git("rev-list", "--single-worktree", ref, "--ignore-missing", "--not", *elsewhere)
             if count := len(set(listed.split()) - snapshots):
                 name = ref.removeprefix("refs/heads/") + ("" if each is origin else f" in {each.root}")
                 if ref.startswith(backup_refs(run_id)):

@@ -48,6 +48,11 @@ async def refs_of(origin: Origin, worktrees: Collection[Worktree]) -> dict[str, 
     return found
 
 
+def landed_tips(worktrees: Iterable[Worktree]) -> set[str]:
+    """Return the commits whose changes have landed. Git cannot tell, since a landing squashes them."""
+    return {each.carried.tip for each in worktrees if each.carried}
+
+
 async def unlogged_work(ref: Ref, worktree: Worktree, logged: Collection[str]) -> str | None:
     """Describe what only that ref holds. `logged` are the commits whose changes are safe without it."""
     if not (count := len(await ref.commits_beyond(worktree.owner, () if ref.is_of_submodule else logged))):

@@ -35,7 +35,8 @@ _BUILD_FOLDERS = ("build", "_build", "dist", "target", "obj", ".next", ".nuxt", 
 _BUILD_CACHES = (".cache", ".turbo", ".parcel-cache", ".vite", ".tox", ".nox")
 _BUILT_FILES = ("*.pyc", "*.o", "*.a", "*.so", "*.class")
 _BUILD_NAME = re.compile("|".join(map(fnmatch.translate, (*_BUILD_FOLDERS, *_BUILD_CACHES, *_BUILT_FILES))))
-_DISPOSABLE_NAME = re.compile("|".join(map(fnmatch.translate, (*_CACHES, *_COVERAGE, "coverage", ".*_cache"))))
+_DISPOSABLE = (*_CACHES, *_COVERAGE, "coverage", ".*_cache", ".cache", ".vite", ".vite-temp")
+_DISPOSABLE_NAME = re.compile("|".join(map(fnmatch.translate, _DISPOSABLE)))
 _REGENERATED_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")  # pytest, mypy, ruff and cargo tag their caches.
 _REPORT_MARKERS = ("lcov.info", "coverage-final.json")  # Other folders may be named `coverage` too.
 
@@ -196,27 +197,30 @@ async def irreplaceable_files(git: Git, root: Path, checkout: Path, *, counts_bu
     return await anyio.to_thread.run_sync(find)
 
 
-async def has_new_dependencies(repository: Repository) -> bool:
-    """Tell whether anything that git ignores, but for caches and coverage reports, has changed since the set-up."""
+async def has_changed_since_setup(repository: Repository) -> bool:
+    """Tell whether a command has installed, built, fetched or configured something. Caches do not count."""
     sidecar = repository.sidecar
     if not await anyio.Path(repository.root).exists():
         return False
     paths = [*await _list_ignored(repository.runner, repository.root), sidecar.python]
+    paths += (repository.git_dir / each for each in ("config", "hooks", "FETCH_HEAD"))
 
-    def is_newer(path: str, stamp: int) -> bool:
-        if _DISPOSABLE_NAME.match(os.path.basename(path)):  # noqa: PTH119
-            return False
-        if not stat.S_ISDIR((info := os.lstat(path)).st_mode):
+    def is_newer(path: Path | os.DirEntry[str], stamp: int) -> bool:
+        info = os.lstat(path)
+        if not stat.S_ISDIR(info.st_mode):
             return info.st_mtime_ns > stamp
-        with os.scandir(path) as entries:
-            inner = [each.path for each in entries]
-        # A cache that appears in a folder changes its time too.
-        has_cache = info.st_mtime_ns > stamp and any(_DISPOSABLE_NAME.match(Path(each).name) for each in inner)
-        return (info.st_mtime_ns > stamp and not has_cache) or any(is_newer(each, stamp) for each in inner)
+        with os.scandir(path) as listing:
+            entries = list(listing)
+        caches = [each for each in entries if _DISPOSABLE_NAME.match(each.name)]
+        # A new cache changes the time of its folder too.
+        if info.st_mtime_ns > stamp and not any(os.lstat(each).st_mtime_ns > stamp for each in caches):
+            return True
+        return any(is_newer(each, stamp) for each in entries if each not in caches)
 
     def find() -> bool:
         stamp = sidecar.exclusions.stat().st_mtime_ns if sidecar.exclusions.exists() else 0  # set-up writes it last
-        return any(is_newer(str(each), stamp) for each in paths if os.path.lexists(each))
+        kept = (each for each in paths if os.path.lexists(each) and not _DISPOSABLE_NAME.match(each.name))
+        return any(is_newer(each, stamp) for each in kept)
 
     return await anyio.to_thread.run_sync(find)
 

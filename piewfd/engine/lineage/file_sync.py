@@ -93,7 +93,8 @@ class FileSync:
             await self._files.load(self._read)
         reused = (lineage.records[each.path].execution for each in state.settled if each.is_agent and each.reused_from)
         missing = {*self._files.to_restore(set(reused)), *(each for each in self._reverted_fixes if not each.applied)}
-        left_over = notes.on_left_over(self._files, state.worktrees, lineage.kept) if self._has_reverted else []
+        present = {name: each for name, each in state.worktrees.items() if not each.dropped}
+        left_over = notes.on_left_over(self._files, present, lineage.kept) if self._has_reverted else []
         return [*notes.on_reuse_without_edit(lineage.records), *left_over, *notes.on_missing(missing, state.worktrees)]
 
     # Checking a call that is to be reused
@@ -183,12 +184,18 @@ class FileSync:
         spared = executions_of(self._lineage.awaiting_replay())
         if self._spared is not None and self._spared <= spared and not also:
             return
-        for name in list(self._state.worktrees):
+        unused = self._unused()
+        for name in [each for each in self._state.worktrees if each not in unused]:
             wanted = (self._lineage.kept | spared) - also if spared or also else self._lineage.kept  # a copy is costly
             if self._files.to_revert(name, wanted):
                 await self._mover.revert(name, partial(self._reversal, name, wanted))
         await self._files.load(self._read)
-        self._spared, self._has_reverted = spared, True
+        self._spared, self._has_reverted = None if unused else spared, True
+
+    def _unused(self) -> set[str]:
+        """Name the dropped worktrees that the run has not come to. They are not checked out only to be rolled back."""
+        dropped = (name for name, each in self._state.worktrees.items() if each.dropped)
+        return {name for name in dropped if not self._lineage.has_opened(name)}
 
     async def _reversal(self, worktree: str, wanted: Kept) -> Reversal:
         await self._files.load(self._read)

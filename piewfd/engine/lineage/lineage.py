@@ -109,6 +109,9 @@ class Lineage:
         record, revision = self.records[path], self.matcher.revision
         return self.files.objection(record.executions(), self.kept, revision) if record.keeps_source else None
 
+    def has_opened(self, worktree: str) -> bool:
+        return worktree in self._current.openers
+
     def is_opener(self, record: Record, worktree: str) -> bool:
         """Tell whether a record is the run's first in a worktree that its lineage has made, and not been lent."""
         first = next(iter(self._runs.values())).state.created

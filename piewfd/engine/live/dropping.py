@@ -32,7 +32,7 @@ from piewfd.views.diff.patches import logged_patch
 from piewfd.workspaces import dropping
 from piewfd.workspaces.deletion import unrecorded_work
 from piewfd.workspaces.dropping import Ref
-from piewfd.workspaces.exclusions import has_new_dependencies
+from piewfd.workspaces.exclusions import has_changed_since_setup
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.sidecar import Sidecar
@@ -202,7 +202,7 @@ class Dropper:
 
     async def _sort_refs(self, worktree: Worktree, refs: list[Ref], runs: list[StoredRun], verdict: Verdict) -> None:
         """Choose the refs to delete. A landed commit may refer to a submodule's, so the only ref to those stays."""
-        has_landed = bool(landed_tips(worktree.name, runs))
+        has_landed = bool(_landed_tips(worktree.name, runs))
         for ref in refs:
             if ref.is_checked_out:
                 verdict.losses.append(f"you have {ref.title} checked out")
@@ -213,7 +213,7 @@ class Dropper:
         self, worktree: Worktree, refs: list[Ref], runs: list[StoredRun], *, is_unasked: bool
     ) -> list[str]:
         """Describe the commits that no log has. If nobody has asked for the drop, a log is not enough."""
-        safe = {worktree.base, *landed_tips(worktree.name, runs)}
+        safe = {worktree.base, *_landed_tips(worktree.name, runs)}
         if not (refs := [each for each in refs if each.commit not in safe]):
             return []
         logged = {} if is_unasked else await self._logged_commits(worktree.name, runs)
@@ -245,9 +245,9 @@ class Dropper:
         git = origin.git.in_sandbox(await self._sandbox.of_git(worktree.root, origin.common))
         repository = repository_of(worktree, origin, git)
         found = await unrecorded_work(repository, self._state.created.at, counts_builds=is_unasked)
-        # A retry would reuse the command that installed them, and then find them missing.
-        if is_unasked and not found and await has_new_dependencies(repository):
-            found.append("a command has installed or built something in it")
+        # A retry would reuse the command that did so, and then find its effects gone.
+        if is_unasked and not found and await has_changed_since_setup(repository):
+            found.append("a command has prepared it for later ones")
         return found
 
     # Removing
@@ -274,10 +274,8 @@ class Dropper:
 _Move = events.WorktreeCommitted | events.RollbackPlanned
 
 
-def landed_tips(name: str, runs: Iterable[StoredRun]) -> set[str]:
-    """Return the worktree's commits whose changes have landed. Git cannot tell, since a landing squashes them."""
-    worktrees = (each.state.worktrees[name] for each in runs)
-    return {each.carried.tip for each in worktrees if each.carried}
+def _landed_tips(name: str, runs: Iterable[StoredRun]) -> set[str]:
+    return dropping.landed_tips(each.state.worktrees[name] for each in runs)
 
 
 def _has_remains(worktree: Worktree) -> bool:

@@ -23,6 +23,7 @@ from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.live.admission import RunAdmission
 from piewfd.engine.live.context import LiveContext, LiveResources
 from piewfd.engine.live.dispatcher import Dispatcher
+from piewfd.engine.live.dropping import Dropper
 from piewfd.engine.live.retro import run_retro
 from piewfd.engine.live.runner import ProgramRunner, fail_on_stall
 from piewfd.engine.live.sharing import Runs, announce_restoration
@@ -90,7 +91,7 @@ class Run:
         self.outputs, self.attach_requests = self.resources.outputs, self.resources.attach_requests
         self._lineage = lineage
         self._is_recovery = bool(self._state.operations)
-        self._stop = anyio.CancelScope()
+        self._stop, self._stop_dropping = anyio.CancelScope(), anyio.CancelScope()
         self._exit_stack = AsyncExitStack()
         self._journal.observer = self._observe
 
@@ -113,6 +114,7 @@ class Run:
 
     def stop(self) -> None:
         self._stop.cancel()
+        self._stop_dropping.cancel()
         self._context.grace.begin()
 
     async def drive(self) -> None:
@@ -132,11 +134,27 @@ class Run:
                 last = [*await end_leftovers(self._state), *last]
                 await self._worktrees.commit_unfinished()
                 await anyio.Path(self._context.git_trace).unlink(missing_ok=True)
+                await self._drop_worktrees(last)
             await self._services.governor.daily_spend.save(self._state)
             self._journal.observer = None
             for event in last:
                 self._journal.append(event)
             await self._journal.durable()
+
+    async def _drop_worktrees(self, last: list[Event]) -> None:
+        """Drop those that the run's end leaves no use for. A failure only warns."""
+        if not self._state.worktrees:
+            return
+        value = next((event.value for event in last if isinstance(event, events.RunCompleted)), None)
+        dropper = Dropper(self.record, self.env, self.resources.runs, self._services)
+        try:
+            await dropper.drop_scratch()
+            # Whoever stops the run holds its lock, and must not be kept waiting for other locks. They drop the rest.
+            with self._stop_dropping:
+                if not self._state.stopping:
+                    await dropper.drop_finished(value and (await self._journal.unpack(value)).decode())
+        except (WorkflowError, OSError) as error:
+            self._context.warn(f"Some worktrees could not be dropped. {error}")
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> Event:
         await self._worktrees.restore_mentioned([subject, options])

@@ -267,7 +267,7 @@ class Checkouts:
                 f"was dropped, and git has since pruned its commit {worktree.tip[:12]}.",
                 "Launch the workflow anew.",
             )
-            if not worktree.landed:
+            if worktree.tip != worktree.base and not worktree.landed:
                 advice += (
                     f" The log has its changes: piewfctl diff {self._state.short_id} {shlex.quote('@' + worktree.name)}"
                 )

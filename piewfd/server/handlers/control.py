@@ -1,5 +1,8 @@
 """Handlers of the methods that control a run or one of its agents."""
 
+import os
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from piewf_protocol import agents, events, host, methods
@@ -60,6 +63,11 @@ async def stop(request: methods.Stop, peer: Peer, supervisor: Supervisor) -> Sto
             raise
         return Stopped(request.run_id, "unknown", stopped=False, reason="unknown_run", message=error.failure.message)
     await supervisor.wait_until_inactive(run)
+    if was_active and run.state.worktrees:
+        with suppress(WorkflowError, OSError):  # it is stopped all the same, and `drop` reports the cause
+            dropper = Dropper(run, os.environ, supervisor, supervisor.services)
+            await dropper.drop_scratch()
+            await dropper.drop_finished()
     if was_active and run.state.state == "stopped":
         return Stopped(run.state.run_id, "stopped", stopped=True)
     return Stopped(run.state.run_id, run.state.state, stopped=False, reason="already_terminal")
