@@ -129,7 +129,9 @@ class Deleter:
             for worktree in (each for each in worktrees if not each.scratch):
                 confined = git.in_sandbox(await confinement.of_git(worktree.root, origin.common))
                 repository = repository_of(worktree, origin, confined)
-                work += await deletion.unrecorded_work(repository, state.created.at, counts_builds=not worktree.landed)
+                work += await deletion.unrecorded_work(
+                    repository, worktree.tip, state.created.at, counts_builds=not worktree.landed
+                )
             work += await deletion.stray_files(worktrees)
         except (WorkflowError, OSError) as error:
             cause = error.failure.message if isinstance(error, WorkflowError) else str(error)

@@ -40,15 +40,23 @@ async def unmerged_work(origin: Origin, run_id: str, worktrees: list[Worktree], 
     return found
 
 
-async def unrecorded_work(repository: Repository, launched_at: int, *, counts_builds: bool = True) -> list[str]:
-    """Describe the edits, refs and ignored files that only the worktree has. `launched_at` is in epoch ms."""
+async def unrecorded_work(
+    repository: Repository, tip: str, launched_at: int, *, counts_builds: bool = True
+) -> list[str]:
+    """Describe the edits, refs and ignored files that only the worktree has.
+
+    `tip` is its last logged commit, and `launched_at` is in epoch ms.
+    """
     root, origin, git = repository.root, repository.origin, repository.runner
     assert origin
     if not await anyio.Path(root).exists():
         return []
-    is_clean = (await read_status(git.in_worktree(root))).is_clean and not await has_edits_over_setup(repository)
+    status = await read_status(git.in_worktree(root))
+    is_clean = status.is_clean and not await has_edits_over_setup(repository)
     found = [] if is_clean else [(root, "uncommitted edits")]
     for folder in await anyio.to_thread.run_sync(_repositories_in, root):
+        if folder == root and status.branch == repository.branch and await _has_only_copied_refs(repository, tip):
+            continue  # the usual case, in one command
         users_copy = None if folder == root else await origin.submodule(str(folder.relative_to(root)))
         users = [users_copy.git, origin.git] if users_copy else [origin.git]
         refs = await _unique_refs(git.in_worktree(folder), users, launched_at // 1000)
@@ -68,6 +76,11 @@ async def stray_files(worktrees: list[Worktree]) -> list[str]:
     folder, ours = Path(worktrees[0].root).parent, {SIDECARS, *(Path(each.root).name for each in worktrees)}
     others = sorted({each.name async for each in anyio.Path(folder).glob("*")} - ours)
     return [f"{folder.name}/ has files that are in no worktree ({name_list(others)})"] if others else []
+
+
+async def _has_only_copied_refs(repository: Repository, tip: str) -> bool:
+    copied = await anyio.to_thread.run_sync(repository.sidecar.copied_refs.read)
+    return (await repository.git.refs()).items() <= (copied | {f"refs/heads/{repository.branch}": tip}).items()
 
 
 def _repositories_in(root: Path) -> list[Path]:

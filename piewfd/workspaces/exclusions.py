@@ -231,7 +231,7 @@ async def _list_ignored(git: Git, root: Path) -> list[Path]:
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=all")
     lines = await git.fields("status", *options, "--ignored=matching")
     found = [root / line.removeprefix("!! ") for line in lines if line.startswith("!! ")]
-    for path in await git.submodule_paths():
+    for path in await git.submodule_paths() if await anyio.Path(root, ".gitmodules").exists() else ():
         submodule = await anyio.Path(root, path).resolve()
         if await anyio.Path(root).resolve() in submodule.parents and await (submodule / ".git").exists():
             found += await _list_ignored(git, root / path)

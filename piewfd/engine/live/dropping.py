@@ -244,7 +244,7 @@ class Dropper:
     async def _lost_files(self, worktree: Worktree, origin: Origin, *, is_unasked: bool) -> list[str]:
         git = origin.git.in_sandbox(await self._sandbox.of_git(worktree.root, origin.common))
         repository = repository_of(worktree, origin, git)
-        found = await unrecorded_work(repository, self._state.created.at, counts_builds=is_unasked)
+        found = await unrecorded_work(repository, worktree.tip, self._state.created.at, counts_builds=is_unasked)
         # A retry would reuse the command that did so, and then find its effects gone.
         if is_unasked and not found and await has_changed_since_setup(repository):
             found.append("a command has prepared it for later ones")
