@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.worktrees import branch_of, delete, in_worktree, root_of, steps
+from tests.support.landing import our_refs
+from tests.support.worktrees import branch_of, delete, in_worktree, root_of, steps, with_identity
 from tests.support.world import refusal
 
 pytestmark = pytest.mark.usefixtures("identity")
@@ -116,6 +117,17 @@ def test_what_git_holds_only_in_a_worktree_is_not_deleted_by_accident(world, lib
     assert words in refused(world, run)
 
 
+def test_a_submodules_commits_are_not_dropped_by_accident_and_stay_once_they_have_landed(world, library):
+    with_identity(world)
+    run, copy = world.ended(in_worktree("echo better > library/file")), world.project / "library"
+
+    assert f"{branch_of(run)} in {copy} has 1 commit" in world.ctl("drop", run).stderr
+    world.output("land", run)
+    world.output("drop", run, "--force")
+    assert our_refs(world) == []
+    assert world.git("rev-parse", branch_of(run), cwd=copy) == world.git("rev-parse", "main:library")
+
+
 def test_what_came_from_a_remote_or_has_been_pruned_does_not_stand_in_the_way(world, library):
     world.obey(f"git switch -qc old; {SIDE_COMMIT}; git tag -a old -m Old; git switch -q main")
     clones = "git clone -q $LIBRARY whole; git clone -q --depth 1 --branch v0 file://$LIBRARY shallow"
@@ -130,7 +142,8 @@ def test_what_came_from_a_remote_or_has_been_pruned_does_not_stand_in_the_way(wo
 
 def test_an_edit_by_hand_to_a_file_that_setup_edited_is_not_deleted_by_accident(world):
     world.settings({"worktreeSetup": "echo set up >> README.md"})
-    untouched, edited = world.ended(in_worktree("true")), world.ended(in_worktree("true"))
+    script = "return withWorktree('w', async ({ path }) => (await shell('true'), path))"  # so that it is not dropped
+    untouched, edited = world.ended(script), world.ended(script)
     world.write(root_of(world, edited) / "README.md", "Mine\n")
 
     assert delete(world, untouched).deleted

@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from piewf_protocol.errors import WorkflowError
-from piewf_protocol.methods import Drop, List
+from piewf_protocol.methods import Drop, List, Stop
 from piewfd.engine.supervisor import Supervisor
 from piewfd.store.trash import Trash
 from piewfd.workspaces.origin import Origin
-from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused
+from tests.support.landing import fixed, land, our_refs, start_landing
+from tests.support.queries import listed
+from tests.support.worktrees import PAUSE, branch_of, delete, files_on, go_on, in_worktree, paused, root_of
 from tests.support.world import alive, refusal, until
 
 EACH = "for (const [name, command] of Object.entries(args)) await withWorktree(name, () => shell(command));"
@@ -29,10 +31,6 @@ def dropped(world, run):
     return [each.name for each in world.status(run).worktrees if each.dropped]
 
 
-def ours(world):
-    return world.git("for-each-ref", "--format=%(refname)", "refs/heads/piewf", "refs/piewf").split()
-
-
 def prune(world):
     world.git("reflog", "expire", "--expire=now", "--all")
     world.git("gc", "--quiet", "--prune=now")
@@ -42,11 +40,11 @@ def test_a_bad_branch_is_dropped_alone_and_its_diff_outlives_it(engine):
     run = engine.ended(TWO)
     before, patch = engine.status(run), engine.output("diff", run, "@a")
     assert engine.output("drop", run, "@a").strip() == "Dropped @a."
-    assert (dropped(engine, run), ours(engine)) == (["a"], [f"refs/heads/{branch_of(run, 'b')}"])
+    assert (dropped(engine, run), our_refs(engine)) == (["a"], [f"refs/heads/{branch_of(run, 'b')}"])
     assert [Path(each.path).exists() for each in before.worktrees] == [False, True]
 
     assert engine.output("drop", run, "--force", "b", "a").splitlines() == ["Dropped @b.", "Dropped @a."]
-    assert ours(engine) == list(engine.project.glob(".git/**/piewf")) == []
+    assert our_refs(engine) == list(engine.project.glob(".git/**/piewf")) == []
     assert len(engine.events(run, "worktree.dropped")) == 2
     prune(engine)
     assert engine.output("diff", run, "@a").partition("\n---")[2] == patch.partition("\n---")[2] != ""
@@ -95,7 +93,7 @@ def test_what_neither_the_log_nor_the_repository_has_is_dropped_only_by_force(en
     assert engine.obey(kept["data"].partition("with: ")[2]) == "Dropped @data."
 
     assert drop(engine, run, force=True) == {}
-    assert ours(engine) == [f"refs/heads/{branch_of(run, 'used')}"]
+    assert our_refs(engine) == [f"refs/heads/{branch_of(run, 'used')}"]
     assert not any(root.exists() for root in roots.values())
 
 
@@ -105,7 +103,7 @@ def test_rolled_back_work_and_a_borrowers_need_no_force_and_every_run_learns_of_
     borrower = engine.ended(in_worktree("echo 3 > three"), parent_run_id=retry)
     engine.result(fork := engine.fork(borrower, "1"))
     family = [run, retry, borrower]
-    assert any("/backup/" in each for each in ours(engine))
+    assert any("/backup/" in each for each in our_refs(engine))
 
     def facts():
         return [each for each in engine.call(List()) if each.run_id in family]
@@ -114,7 +112,7 @@ def test_rolled_back_work_and_a_borrowers_need_no_force_and_every_run_learns_of_
     assert len(before) == 3
     assert drop(engine, run) == {}
     assert [dropped(engine, each) for each in (*family, fork)] == [["w"], ["w"], ["w"], []]
-    assert (ours(engine), facts()) == ([f"refs/heads/{branch_of(fork)}"], before)
+    assert (our_refs(engine), facts()) == ([f"refs/heads/{branch_of(fork)}"], before)
     assert engine.events(run)[-1]["type"] == "worktree.dropped"
     for view in (["status", "--json"], ["watch"], ["wait"], ["retry", "--plan"], ["dump", "-o", engine.root / "dump"]):
         engine.output(view[0], run, *view[1:])
@@ -162,7 +160,7 @@ def test_a_drop_that_is_cut_short_is_finished_by_the_next_or_undone_in_silence(e
     if afterwards == "drop":
         assert drop(engine, run) == {}
         assert [dropped(engine, each) for each in (run, retry)] == [["w"], ["w"]]
-        assert ours(engine) == list((engine.directory(run) / "worktrees").glob("**/w")) == []
+        assert our_refs(engine) == list((engine.directory(run) / "worktrees").glob("**/w")) == []
         until(lambda: not any((engine.store / "trash").iterdir()))
     else:
         user = engine.ended(in_worktree("cat one"), parent_run_id=retry)
@@ -188,7 +186,7 @@ def test_a_completed_run_drops_what_changed_nothing_unless_someone_may_want_it(e
     borrower = engine.ended(in_worktree("true"), parent_run_id=failed)
 
     assert [each.name for each in engine.wait(run).worktrees if each.dropped] == ["read", "tested"]
-    assert [each for each in ours(engine) if each.endswith(("/read", "/tested"))] == []
+    assert [each for each in our_refs(engine) if each.endswith(("/read", "/tested"))] == []
     assert (engine.wait(borrower).state, dropped(engine, failed)) == ("completed", [])
 
 
@@ -205,7 +203,7 @@ def test_a_retry_or_a_fork_checks_a_dropped_worktree_out_only_for_new_work(engin
 
     engine.result(engine.retry(run))
     assert retried("return (await shell('echo new')).stdout") == ("new\n", ["a", "b"], ["a", "b"])
-    assert ours(engine) == []
+    assert our_refs(engine) == []
     assert retried("return (await shell(`git show ${a.branch}:a.txt`)).stdout") == ("a\n", ["b"], ["b"])
     assert retried(in_worktree("cat from-setup; ls *.txt || true", name="b"))[0] == "ready\n"
     assert dropped(engine, run) == []
@@ -226,3 +224,49 @@ def test_a_dropped_worktree_whose_commit_is_pruned_says_where_its_changes_are(en
     assert "+1" in engine.obey(error.message.partition("its changes: ")[2])
     assert "It was dropped" in refusal(engine.fork, run, "@w").message
     assert dropped(engine, run) == ["w"]
+
+
+def test_a_landed_worktree_is_made_again_when_the_script_goes_on_in_it_but_not_for_a_retry(engine, identity):
+    step = "await withWorktree('w', () => shell('echo {0} > {0}; ls one')); await land('w');"
+    inside = "await withWorktree('x', async () => { await shell('touch three'); await land('x'); });"
+    run = engine.ended(step.format("one") + step.format("two") + inside)
+    engine.result(retry := engine.retry(run))
+
+    assert files_on(engine, "main") == ["README.md", "one", "three", "two"]
+    assert engine.status(run).warnings == engine.status(retry).warnings == our_refs(engine) == []
+    assert engine.events(retry, "worktree.created") == []
+    assert [each["name"] for each in engine.events(retry, "run.created")[0]["borrowed"]] == ["w", "x"]
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_stopped_landing_leaves_no_scratch_worktree(engine, gate, is_live):
+    run = fixed(engine, w="touch one")
+    landing = start_landing(engine, run, check=f"touch litter; {gate.command}")
+    gate.reached()
+    if not is_live:
+        engine.crash()
+        for file in engine.root.rglob(f"environments/{landing}*"):  # as at a reboot
+            file.unlink()
+        engine.reaches(landing, "interrupted")
+    engine.call(Stop(run_id=landing))
+
+    assert our_refs(engine) == [f"refs/heads/{branch_of(run)}"]
+    assert list(engine.directory(landing).glob("worktrees/**/land-*")) == []
+
+
+def test_landed_work_is_safe_to_delete_and_a_runs_landings_go_with_it(engine):
+    engine.write(".gitignore", "*.db\ndist\n")
+    engine.commit("Ignore")
+    run = fixed(engine, kept="touch one; mkdir dist; echo x | tee dist/app > data.db", bad="touch two")
+    landing = land(engine, run, check="! test -e two").run_id
+    engine.wait(engine.retry(landing))
+    assert dropped(engine, run) == []
+
+    (root_of(engine, run) / "data.db").unlink()
+    assert f"nowhere else: {branch_of(run, 'bad')} has 1 commit that no other branch has." in (
+        refusal(delete, engine, run).message
+    )
+    assert len(listed(engine)) == 3
+    drop(engine, run, "bad")
+    delete(engine, run)
+    assert listed(engine) == our_refs(engine) == []
