@@ -24,8 +24,10 @@ class Trash:
         def move() -> None:
             make_folder(self._folder)
             for path in paths:
-                with suppress(FileNotFoundError):
+                try:
                     path.rename(self._folder / uuid.uuid4().hex)
+                except OSError:  # it is gone, or on another file system
+                    remove_tree(path, ignore_errors=False)
             sync_files(*{path.parent for path in paths})
 
         try:
@@ -38,6 +40,6 @@ class Trash:
         while True:
             await self._filled.wait_for(lambda: self._is_due)
             self._is_due = False
-            with suppress(OSError):
-                for each in await anyio.to_thread.run_sync(lambda: list(self._folder.iterdir())):
+            for each in await anyio.to_thread.run_sync(lambda: list(self._folder.glob("*"))):
+                with suppress(OSError, RecursionError):
                     await anyio.to_thread.run_sync(remove_tree, each)

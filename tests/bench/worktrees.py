@@ -40,7 +40,9 @@ def one_round(world, number):
     times |= {"open": ours["worktree"][0], "idle": median(ours["idle"]), "touched": median(ours["touched"])}
     times["status"] = median(seconds_of(world.git, "status", "--porcelain", cwd=linked) for _ in range(9))
     os.sync()
-    times["run"] = seconds_of(world.value, "await withWorktree('w', () => 0)")
+    times["run"] = seconds_of(world.value, "return withWorktree('w', ({ path }) => path)")
+    os.sync()
+    times["dropped"] = seconds_of(world.value, "await withWorktree('w', () => 0)")
     return times
 
 
@@ -69,6 +71,7 @@ def report(runtime):
         [
             row("Opening a worktree", it["open"], it["add"], 1.5),
             (*row("A whole run that only opens one, synced to disk", it["run"], it["add"], 0)[:4], "", ""),
+            (*row("The same, which then drops it", it["dropped"], it["add"], 0)[:4], "", ""),
             row("A command that changes nothing", it["idle"], it["status"], 1.3),
             row("The same, after every file was touched", it["touched"], it["status"], 1.3),
             ("Reads of an untracked file, for 16 worktrees", "", "", *at_most(sixteen(runtime), 1, "times")),

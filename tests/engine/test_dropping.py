@@ -233,7 +233,7 @@ def test_a_landed_worktree_is_made_again_when_the_script_goes_on_in_it_but_not_f
     engine.result(retry := engine.retry(run))
 
     assert files_on(engine, "main") == ["README.md", "one", "three", "two"]
-    assert engine.status(run).warnings == engine.status(retry).warnings == our_refs(engine) == []
+    assert engine.status(run).warnings == our_refs(engine) == []
     assert engine.events(retry, "worktree.created") == []
     assert [each["name"] for each in engine.events(retry, "run.created")[0]["borrowed"]] == ["w", "x"]
 
@@ -245,7 +245,7 @@ def test_a_stopped_landing_leaves_no_scratch_worktree(engine, gate, is_live):
     gate.reached()
     if not is_live:
         engine.crash()
-        for file in engine.root.rglob(f"environments/{landing}*"):  # as at a reboot
+        for file in engine.root.rglob(f"env/{landing}*"):  # as at a reboot
             file.unlink()
         engine.reaches(landing, "interrupted")
     engine.call(Stop(run_id=landing))

@@ -172,7 +172,7 @@ class Dropper:
                 if origin and not (force or worktree.scratch):
                     verdict.losses += await self._lost_commits(worktree, verdict.refs, runs, is_unasked=is_unasked)
                     verdict.losses += await self._lost_files(worktree, origin, is_unasked=is_unasked)
-            except (WorkflowError, OSError) as error:
+            except (WorkflowError, OSError, RecursionError) as error:
                 cause = error.failure.message if isinstance(error, WorkflowError) else str(error)
                 verdict.losses.append(f"git cannot tell what it holds ({cause.strip().splitlines()[-1]})")
             finally:

@@ -153,8 +153,8 @@ class Run:
             with self._stop_dropping:
                 if not self._state.stopping:
                     await dropper.drop_finished(value and (await self._journal.unpack(value)).decode())
-        except (WorkflowError, OSError) as error:
-            self._context.warn(f"Some worktrees could not be dropped. {error}")
+        except Exception as error:  # nothing that a command has left there may hold the result back
+            self._context.warn(f"The worktrees that are no longer needed could not all be dropped. {error}")
 
     async def _execute(self, operation: Operation, subject: str, options: dict[str, Json]) -> Event:
         await self._worktrees.restore_mentioned([subject, options])

@@ -47,7 +47,8 @@ class Sharers:
     @classmethod
     async def find(cls, runs: Runs, own: StoredRun, worktrees: Iterable[Worktree]) -> "Sharers":
         found = await runs.with_dependents({each.owner for each in worktrees if not each.scratch})
-        return cls(runs, own, {each.state.run_id: each for each in found if each.state.run_id != own.state.run_id})
+        by_id = {each.state.run_id: each for each in found}
+        return cls(runs, by_id.pop(own.state.run_id, own), by_id)  # an inactive `own` may have been amended since
 
     @classmethod
     @asynccontextmanager
