@@ -127,7 +127,7 @@ class PullRequestText:
 
     def _folders(self) -> list[tuple[str, str]]:
         """List the folders of this machine that texts often name, innermost first, with what to write for each."""
-        roots = [each.root for each in (self.worktree, *self.worktree.formerly, *self.run.worktrees.values())]
+        roots = [each.root for each in self.run.worktrees.values()] + [each.root for each in self.worktree.formerly]
         folders = {self.env.get("HOME", ""): "~"} | dict.fromkeys([*roots, self.run.checkout_of(self.worktree)], ".")
         return sorted((each for each in folders.items() if len(each[0]) > 1), key=lambda each: -len(each[0]))
 

@@ -77,8 +77,10 @@ def test_a_pull_request_is_opened_once_and_then_added_to(world, forge, find):
     assert "More \\1." in pull["body"] and body not in pull["body"] and pull["body"].endswith("A reviewer's note.")
 
     pull["state"] = "merged"
-    assert anyio.run(find().start) == (theirs, theirs) and find().standing == {url}
-    assert propose(world, find(), "Third") != url
+    after = find()
+    assert anyio.run(after.start) == (theirs, theirs) and list(after.standing) == [url]
+    assert publish(after, forge.tip_of(pull)) == url
+    assert propose(world, after, "Third") != url
     assert [each["branch"] for each in forge.pulls] == [BRANCH, f"{BRANCH}.2"]
 
 

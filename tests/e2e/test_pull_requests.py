@@ -126,6 +126,17 @@ def test_one_pull_request_is_opened_though_the_daemon_is_killed_around_it(world,
     assert len(world.lines(world.root / "checks")) == 1
 
 
+def test_a_long_story_is_cut_to_what_the_forge_takes(world, forge):
+    answer = json.dumps({"result": "@a" * 5000})
+    script = f"""await withWorktree("w", async () => {{
+        await shell("for n in $(seq 400); do touch $(printf %0200d $n); done");
+        await Promise.all(Array.from({{ length: 11 }}, (_, n) => agent("#1".repeat(500) + n + '\\n@result {answer}')));
+    }});
+    return land("w", {{ pr: true, message: "long ".repeat(100) }});"""
+    assert world.value(script)["landed"]
+    assert "400 files changed" in forge.pulls[0]["body"] and "And 350 more" in forge.pulls[0]["body"]
+
+
 def test_large_files_are_uploaded_with_the_commit(world, forge):
     world.git("lfs", "install", "--local")
     world.git("init", "--bare", store := world.root / "large.git")

@@ -66,6 +66,9 @@ class Forge(ThreadingHTTPServer):
         self.after_opening()
         return 201, {"html_url": url, "web_url": url}
 
+    def tip_of(self, pull):
+        return self.git("rev-parse", pull["branch"], repository=pull["source"])
+
     def github(self, method, path, query, sent):
         _, owner, name, *rest = path.split("/")
         if (repository := f"{owner}/{name}") not in self.repositories:
@@ -81,6 +84,7 @@ class Forge(ThreadingHTTPServer):
                         "state": "open" if each["state"] == "open" else "closed",
                         "merged_at": "2026-01-01T00:00:00Z" if each["state"] == "merged" else None,
                         "base": {"ref": each["base"]},
+                        "head": {"sha": self.tip_of(each)},
                         "body": each["body"],
                     }
                     for each in self.pulls
@@ -111,6 +115,7 @@ class Forge(ThreadingHTTPServer):
                         "state": each["state"].replace("open", "opened"),
                         "target_branch": each["base"],
                         "source_project_id": self.repositories.index(each["source"]),
+                        "sha": self.tip_of(each),
                         "description": each["body"],
                     }
                     for each in self.pulls

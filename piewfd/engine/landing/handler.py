@@ -147,7 +147,7 @@ class _Landing:
         raise WorkflowError(Code.LAND_BLOCKED, f"{self._onto} moved during each of {_TRIES} checks. Wait for a lull.")
 
     async def _apply(self, *, with_steps: bool, target: str | None = None) -> Applied:
-        options = {"onto": self._onto, "message": self._options.message, "pr": self._options.pr}
+        options: dict[str, Json] = {"onto": self._onto, "message": self._options.message, "pr": self._options.pr}
         applied = await self._ask("apply", self._name, withSteps=with_steps, target=target, **options)
         return msgspec.convert(applied, Applied)
 

@@ -42,6 +42,7 @@ class PullRequest(NamedTuple):
     url: str
     state: Literal["open", "merged", "closed"]
     base: str
+    commit: str
     body: str
 
 
@@ -143,6 +144,7 @@ class GitHub(Forge):
                 each["html_url"],
                 "merged" if each["merged_at"] else each["state"],
                 each["base"]["ref"],
+                each["head"]["sha"],
                 each["body"] or "",
             )
             for each in await self._api("GET", f"repos/{quote(self.base)}/pulls?{query}")
@@ -179,6 +181,7 @@ class GitLab(Forge):
                 each["web_url"],
                 states.get(each["state"], "open"),
                 each["target_branch"],
+                each["sha"],
                 each["description"] or "",
             )
             for each in await self._api("GET", f"projects/{base}/merge_requests?{urlencode({'source_branch': branch})}")

@@ -35,8 +35,8 @@ class Proposal:
     forge: Forge
     branch: str
     """The remote branch that it comes from."""
-    standing: frozenset[str]
-    """The URLs of the worktree's open and merged pull requests. It builds on their changes, even if squashed."""
+    standing: dict[str, PullRequest]
+    """The worktree's open and merged pull requests, by URL. It builds on their changes, even if squashed."""
     opened: PullRequest | None
 
     @classmethod
@@ -45,15 +45,15 @@ class Proposal:
         route = await find_route(git, onto)
         forge = await find_forge(route.base.address, route.head.address, git.env)
         # The worktree's own branch has other commits, and the user may push that too.
-        stem, standing = "-".join(worktree_branch.rsplit("/", 1)), set[str]()
+        stem, standing = "-".join(worktree_branch.rsplit("/", 1)), dict[str, PullRequest]()
         for number in itertools.count(1):
             branch = stem if number == 1 else f"{stem}.{number}"
             earlier = await forge.pull_requests(branch)
             ours = {each.state: each for each in earlier if each.base == route.branch}
-            standing |= {each.url for each in ours.values() if each.state != "closed"}
+            standing |= {each.url: each for each in ours.values() if each.state != "closed"}
             if "open" in ours or not earlier or ours.keys() == {"closed"}:
                 break
-        return cls(route, forge, branch, frozenset(standing), ours.get("open"))
+        return cls(route, forge, branch, standing, ours.get("open"))
 
     async def start(self) -> Start:
         """Fetch what to build on. That is never the user's own branch, which may have commits that are not pushed."""
@@ -68,6 +68,9 @@ class Proposal:
 
     async def publish(self, commit: str, title: str, body: str, *, draft: bool) -> str | None:
         """Push the commit, and open or update the pull request. Return its URL, or None if the branch has moved."""
+        for each in self.standing.values():
+            if each.state == "merged" and each.commit == commit:  # That happened while the daemon was down.
+                return each.url
         head = self.route.head
         if not await head.push(commit, self.branch):
             pushed = await head.fetch(self.branch)
