@@ -112,8 +112,8 @@ def test_the_command_line_names_the_branches_that_changed(world):
     )
     done = world.ctl("run", world.write("flow.js", script))
 
-    assert [line.split()[-1] for line in done.stderr.splitlines() if line.startswith("Changes")] == [
-        json.loads(done.stdout)["branch"]
+    assert [line for line in done.stderr.splitlines() if line.startswith("@")] == [
+        f"@busy: changes on {json.loads(done.stdout)['branch']}; its last command, `touch x`, passed"
     ]
 
 
