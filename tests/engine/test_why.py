@@ -36,7 +36,7 @@ def test_its_advice_takes_a_run_past_every_blocker_to_its_value(engine, gate):
 
     comes_to(engine, run, "checkpoint")
     shown = engine.output("why", run)
-    assert engine.status(run).waiting_on[0].message in shown and '{"files": 3}' in shown and "\x1b" not in shown
+    assert engine.status(run).waiting_on[0].message in shown and "│ files: 3" in shown and "\x1b" not in shown
     assert why(engine, run)["needsPerson"]
     engine.obey(why(engine, run)["next"])
     engine.obey(comes_to(engine, run, "ask")["advice"][0]["command"])
