@@ -152,7 +152,7 @@ class Run:
             # Whoever stops the run holds its lock, and must not be kept waiting for other locks. They drop the rest.
             with self._stop_dropping:
                 if not self._state.stopping:
-                    await dropper.drop_finished(value and (await self._journal.unpack(value)).decode())
+                    await dropper.drop_finished((await self._journal.unpack(value)).decode() if value else None)
         except Exception as error:  # nothing that a command has left there may hold the result back
             self._context.warn(f"The worktrees that are no longer needed could not all be dropped. {error}")
 
