@@ -125,6 +125,7 @@ def test_hooks_shape_the_commit_and_the_check_sees_exactly_what_lands(world):
     assert files_on(world, "main") == ["README.md", "fix"]
     assert world.lines("fix") == ["formatted"]
     assert "Change-Id: 1" in world.git("log", "-1")
+    assert "coverage" not in json.dumps(world.events(result.run_id, "worktree.committed"))
 
 
 def test_a_hook_that_refuses_keeps_the_work_off_the_branch(world):

@@ -174,22 +174,8 @@ class _Landing:
     async def _commit(self, applied: Applied, scratch: str) -> str:
         commits, run_id = [applied.target], self._state.created.lands or self._state.run_id
         for tree, message in applied.steps:
-            commands = (
-                ["git", "read-tree", "-m", "-u", "HEAD", tree],
-                ["git", "reset", "--quiet", "--soft", commits[-1]],
-                [
-                    "git",
-                    "commit",
-                    "--quiet",
-                    "--no-gpg-sign",
-                    "--message",
-                    with_trailer(message[:_MESSAGE_LENGTH], run_id),
-                ],
-                ["git", "rev-parse", "HEAD"],
-                ["git", "status", "--porcelain"],
-            )
-            label = f"git commit ({self._name})"
-            made = await self._shell(" && ".join(map(shlex.join, commands)), scratch, label=label)
+            command = _commit_command(tree, commits[-1], with_trailer(message[:_MESSAGE_LENGTH], run_id))
+            made = await self._shell(command, scratch, label="git commit")
             if made["exitCode"] != 0:
                 raise refusals.refused_commit(applied, made)
             commit, *left_over = made["stdout"].splitlines()
@@ -237,6 +223,18 @@ class _Landing:
     async def _ask(self, kind: str, subject: str, *, within: str | None = None, **options: Json) -> Json:
         frames = () if within is None else (Frame("worktree", within),)
         return await self._calls.ask(kind, subject, msgspec.to_builtins(options), frames)
+
+
+def _commit_command(tree: str, parent: str, message: str) -> str:
+    """Return a command that commits those files with the user's hooks, and prints the commit and what is left over."""
+    commands = (
+        ["git", "read-tree", "-m", "-u", "HEAD", tree],
+        ["git", "reset", "--quiet", "--soft", parent],
+        ["git", "commit", "--quiet", "--no-gpg-sign", "--message", message],
+        ["git", "rev-parse", "HEAD"],
+        ["git", "status", "--porcelain"],
+    )
+    return " && ".join(map(shlex.join, commands))
 
 
 LANDING_HANDLERS: Handlers = {

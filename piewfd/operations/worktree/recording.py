@@ -63,6 +63,8 @@ class Committer:
         says that its scope is ending, so nothing may be left uncommitted.
         """
         began, tip = self.authorship.before_snapshot(), self.worktree.tip
+        if self.worktree.scratch and await self.workspace.repository.git.maybe("rev-parse", "HEAD") in (tip, None):
+            return True  # What a check leaves behind is nobody's work.
         snapshot = await self._commit(author, is_last=is_last, even_if_empty=even_if_empty)
         self.authorship.after_snapshot(snapshot.commit, began)
         commit, blocked = await self._publish(snapshot.commit, author)
@@ -186,7 +188,7 @@ class Committer:
                 changes=journal.pack(changes),
                 pending=bool(blocked),
                 shares=await self._logged_shares(shares, changes),
-                start=None if extends_tip else await new_start(self.run, self.workspace, commit),
+                start=None if extends_tip or worktree.scratch else await new_start(self.run, self.workspace, commit),
             )
         )
         if author and (forced := [each for each in files if repository.is_unrecorded(each)]):

@@ -55,7 +55,15 @@ export interface WorkflowOrchestrationContext {
   ): Promise<T>;
   land(
     name: string,
-    options?: { onto?: string; check?: string; resolve?: boolean; keepCommits?: boolean; message?: string; pr?: boolean; draft?: boolean },
+    options?: {
+      onto?: string;
+      check?: string;
+      resolve?: boolean;
+      keepCommits?: boolean;
+      message?: string;
+      pr?: boolean;
+      draft?: boolean;
+    },
   ): Promise<
     | { name: string; landed: true; onto: string; commit: string | null; pullRequest?: string }
     | { name: string; landed: false; reason: "conflict" | "check" | "blocked" | "error"; message: string }
