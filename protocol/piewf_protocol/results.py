@@ -354,6 +354,8 @@ class Dropped(Message, frozen=True):
     dropped: bool
     reason: str | None = None
     """Why it is kept."""
+    losses: list[str] = []
+    """What `force` would lose, if nothing else keeps it."""
 
 
 class Planned(Message, frozen=True):

@@ -146,6 +146,8 @@ class Tree(Message, frozen=True):
     warnings: list[str] = []
     logs: list[str] = []
     """The script's last few log lines. With a `limit`, only the start of the last two."""
+    lands: str | None = None
+    """For a landing, the run whose worktrees it lands."""
     extended: bool = False
     """Whether it began with registered extensions, without which its agents have no `action.list`."""
     why: list[Reason] = []

@@ -326,6 +326,7 @@ export interface Dropped {
   name: string;
   dropped: boolean;
   reason?: string;
+  losses?: string[];
 }
 
 /** What a dry run has simulated. */
@@ -1058,6 +1059,7 @@ export interface Tree {
   worktrees?: WorktreeSummary[];
   warnings?: string[];
   logs?: string[];
+  lands?: string;
   extended?: boolean;
   why?: Reason[];
   legacy?: Legacy;

@@ -134,7 +134,10 @@ async def drop(request: methods.Drop, peer: Peer, supervisor: Supervisor) -> lis
     dropper = Dropper(run, caller.env, supervisor, supervisor.services)
     await dropper.drop_scratch()
     verdicts = await dropper.drop((each.name for each in chosen), force=request.force)
-    return [Dropped(name, not each.reasons, each.explain(state, name)) for name, each in verdicts.items()]
+    return [
+        Dropped(name, not each.reasons, each.explain(state, name), [] if each.users else each.losses)
+        for name, each in verdicts.items()
+    ]
 
 
 async def cleanup(request: methods.Cleanup, peer: Peer, supervisor: Supervisor) -> list[Deletion]:

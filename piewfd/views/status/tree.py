@@ -50,6 +50,7 @@ def tree(
         run=about if limit is None else replace(about, error=brief(about.error)),
         at=now,
         display_state=run_display_state(run, waiting_on, now),
+        lands=run.created.lands,
         extended=run.config.extended,
         foreground=run.config.launch_mode == "foreground",
         accounting=run.spent,

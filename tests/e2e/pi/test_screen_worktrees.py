@@ -1,7 +1,10 @@
 """Reviewing, landing and dropping worktrees in `/workflow`, in the real Pi under tmux. Only the model is scripted."""
 
+from pathlib import Path
+
+from tests.support.pi import tool
 from tests.support.tmux import PiScreen
-from tests.support.worktrees import steps
+from tests.support.worktrees import files_on, steps, with_identity
 
 HOSTILE = r"printf 'safe\033]0;7771\007\033[7774m\r\342\200\256 漢字%0200d end\n' 0 > hostile.txt"
 
@@ -38,3 +41,79 @@ def test_a_checkpoint_shows_its_context_as_text_and_a_diff_of_any_size(world):
         screen.pick("Reject")
         assert world.result(run) == ["approved", "rejected"]
         assert not [code for code in ("\x1b]0;777", "\x1b[777", "\u202e") if code.encode() in screen.written]
+
+
+FIXES = """for (const name of ["api", "cli", "bad", "junk"]) await withWorktree(name, async () => {
+    await shell(`echo ${name} > ${name}.txt`);
+    await shell("test ! -e bad.txt");
+});"""
+
+
+def test_a_terminals_worktrees_are_read_landed_and_dropped(world):
+    with_identity(world)
+    run = world.ended(FIXES, name="fixes")
+    junk = Path(world.status(run).worktrees[3].path)
+    (junk / "mine.txt").write_text("An edit that the log lacks.")
+    with PiScreen(world, rows=36) as screen:
+        screen.open("/workflow", "fixes")
+        screen.shows("@api  changed  passed $ test ! -e bad.txt", "@bad  changed  exit 1 $ test")
+
+        screen.pick("@junk")
+        screen.pick("Drop…")
+        screen.shows("@junk (1 file, +1 -0)")
+        screen.confirm("Drop @junk?")
+        screen.shows("It is kept because", "uncommitted edits")
+        assert junk.exists()
+        screen.confirm("Drop @junk anyway?")
+        screen.shows("Dropped @junk.", without=["Land…", "Drop…"])
+        assert not junk.exists()
+        screen.pick("Read the diff")
+        screen.shows("+junk")
+        screen.back("enter do it")
+        screen.back("@junk  dropped")
+
+        screen.pick("@api")
+        screen.shows("Lands on  main")
+        screen.pick("Land…")
+        screen.shows("Land @api on main", "empty for no check", "tab complete")
+        screen.press("Tab", "Enter")
+        screen.shows("Check: test ! -e bad.txt")
+        screen.confirm("Land @api on main?")
+        screen.shows("✓ land fixes  completed", "@api  landed on main as")
+        screen.back("esc close")
+
+        screen.pick("✓ fixes")
+        screen.shows("@api  landed on main as")
+        screen.press("Enter")
+        screen.pick("Land all…")
+        screen.shows("Land 2 worktrees on main", "> test ! -e bad.txt")
+        screen.press("Enter")
+        screen.confirm("Land 2 worktrees on main?")
+        screen.shows("✗ land fixes  failed", "@cli  landed on main as", "@bad  changed")
+        screen.pick("@bad  changed")
+        screen.pick("Drop…")
+        screen.confirm("Drop @bad?")
+        screen.shows("Dropped @bad.")
+    assert not world.git("branch", "--list", "piewf/*")
+    assert files_on(world, "main") == ["README.md", "api.txt", "cli.txt"]
+
+
+def test_the_model_lands_only_what_the_person_agrees_to(world):
+    with_identity(world)
+    world.settings({"landCheck": "test -e README.md"})
+    with PiScreen(world, rows=40) as screen:
+        run = screen.launch("fixes", FIXES)
+        screen.shows("@api  changed  passed", "fixes  completed")
+        land = tool("workflow_land", runId=run, worktrees=["api"])
+
+        screen.say(land, "@say Very well.")
+        screen.shows("Land @api on main?", "Check: test -e README.md", "esc cancel")
+        screen.type("yes\r\r")
+        screen.back("The user did not agree", "\n Very well.")
+        assert files_on(world, "main") == ["README.md"]
+
+        screen.say(land, "@say It is in.")
+        screen.shows("Land @api on main?", "esc cancel")
+        screen.press("Down", "Down", "Enter")
+        screen.shows("✓ land @api  2/2", "\n It is in.")
+    assert files_on(world, "main") == ["README.md", "api.txt"]

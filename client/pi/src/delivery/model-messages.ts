@@ -58,6 +58,7 @@ export function noticeMessage({ run, result, question }: RunNotice, freeBytes: n
   const error = describe(withToolAdvice(result.error)).replace(/\s*\n\s*/g, " ");
   const brief = new TextDecoder().decode(Buffer.from(error).subarray(0, MAX_ERROR_BYTES), { stream: true });
   if (result.state !== "failed") return `${subject} cannot go on. ${brief}`;
+  if (isRefusedLanding(result)) return `${subject} failed. ${brief} | ${landAgainAdvice(runId)}`;
   return [
     `${subject} failed${result.failedAt ? ` at ${result.failedAt.slice(0, 512)}` : ""}. ${brief}`,
     result.diagnostics?.retry.needsEdit
@@ -136,6 +137,16 @@ export function toolAccessMessage({ runId, name }: CallTool): string {
     `The workflow run ${runId.slice(0, 8)} waits to call ${name}. Pi was reloaded or reopened, and runs tools for a script ` +
     `only after a tool call: ${formatCall("workflow_status", { runId })} lets it go on.`
   );
+}
+
+/** Whether a landing ended with worktrees that did not land. Retrying it is not the way to try those again. */
+export function isRefusedLanding({ error }: RunResult): boolean {
+  return error?.code === "LAND_FAILED";
+}
+
+export function landAgainAdvice(runId: string): string {
+  const land = formatCall("workflow_land", { runId, worktrees: ["…"], check: "…" });
+  return `Tell the user. To try again, use ${land}, which also takes resolve, and not piewfctl.`;
 }
 
 export function retryCall(runId: string): string {

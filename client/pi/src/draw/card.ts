@@ -1,7 +1,7 @@
 /** Draws a run as a card of a few lines, for the widget, a tool call or the entry that an ended run leaves. */
 
 import { describe } from "../daemon/errors.ts";
-import type { Blocker, Failure, Node, Summary, Tree } from "../protocol.ts";
+import type { Blocker, Failure, Node, Summary, Tree, WorktreeSummary } from "../protocol.ts";
 import { hasEnded } from "../states.ts";
 import { byAttention, type DrawOptions, isAtWork, usageAt } from "./appearance.ts";
 import { budgetRows, cacheRow } from "./figures.ts";
@@ -38,8 +38,10 @@ export function card(
       .filter(Boolean)
       .slice(0, CAUSE_HEIGHT)
       .map((line) => paint.fg("error", line)),
-    ...(hasEnded(run.state) ? toLand(tree.worktrees) : []).map(
-      (worktree) => `${worktreeLine(worktree, paint, width - command.length - 4)}  ${paint.fg("dim", command)}`,
+    ...notableWorktrees(tree).map((worktree) =>
+      worktree.landed
+        ? worktreeLine(worktree, paint, width - 2)
+        : `${worktreeLine(worktree, paint, width - command.length - 4)}  ${paint.fg("dim", command)}`,
     ),
     ...budgetRows(tree, usageAt(tree, look.now), paint),
     ...(run.usage.cache ? [paint.fg("muted", cacheRow(run.usage))] : []),
@@ -47,6 +49,12 @@ export function card(
   ].slice(0, Math.floor(height / 2));
   const body = agent ? [] : outline(tree, look, width, height - 1 - notes.length);
   return [head, ...body, ...notes.map((note) => clip(`  ${note}`, width))];
+}
+
+/** Lists an ended run's worktrees that wait to land, and those that have. A landing's others are not its concern. */
+function notableWorktrees({ run, lands, worktrees = [] }: Tree): WorktreeSummary[] {
+  if (!hasEnded(run.state)) return [];
+  return [...(lands ? [] : toLand(worktrees)), ...worktrees.filter(({ landed }) => landed)];
 }
 
 /** Draws several runs in at most `height` lines. Those that need a person come first. */

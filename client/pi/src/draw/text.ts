@@ -64,8 +64,11 @@ export function hardWrapped(line: string, width: number): string[] {
 const COLUMNS = new Map([["\ufe0f", 1]]);
 
 function columnsOf(character: string): number {
-  const columns = COLUMNS.get(character) ?? visibleWidth(character);
-  COLUMNS.set(character, columns);
+  let columns = COLUMNS.get(character);
+  if (columns === undefined) {
+    columns = visibleWidth(character);
+    COLUMNS.set(character, columns);
+  }
   return columns;
 }
 

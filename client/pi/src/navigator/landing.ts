@@ -4,14 +4,14 @@ import { changeSummary } from "../draw/diff.ts";
 import { flatten } from "../draw/rows.ts";
 import { joined, oneLine } from "../draw/text.ts";
 import { hasWork, toLand } from "../draw/worktrees.ts";
-import type { Land, Tree, WorktreeSummary } from "../protocol.ts";
+import type { Land, Summary, Tree, WorktreeSummary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
 import type { Action, ActionTarget } from "./action.ts";
 import { fetchDiff, showDiff } from "./diff.ts";
 import { choose, confirm, promptLine, requireText } from "./prompts.ts";
 
-type LandOptions = Pick<Land, "onto" | "check" | "resolve" | "pr" | "keepCommits" | "message">;
+type LandOptions = Pick<Land, "onto" | "check" | "resolve" | "pr" | "message">;
 
 /** A node has only this much of its command. */
 const COMMAND_LENGTH = 500;
@@ -30,35 +30,43 @@ export function landAction(target: ActionTarget, worktree: WorktreeSummary): Act
 export function landAllAction(target: ActionTarget): Action | false {
   const worktrees = toLand(target.tree.worktrees);
   const label = worktrees.length > 1 ? "Land all…" : `Land @${worktrees[0]?.name}…`;
-  return hasEnded(target.tree.run.state) && worktrees.length > 0 && { label, run: () => land(target, worktrees) };
+  const { run, lands } = target.tree;
+  return hasEnded(run.state) && !lands && worktrees.length > 0 && { label, run: () => land(target, worktrees) };
 }
 
 export function dropAction({ session, tree }: ActionTarget, worktree: WorktreeSummary): Action | false {
   const { name } = worktree;
   const request = { runId: tree.run.runId, worktrees: [name], context: session.userContext(tree.run) };
-  const keptBecause = async (force: boolean) =>
-    (await session.call("drop", { ...request, force })).find(({ dropped }) => !dropped)?.reason;
+  const drop = async (force: boolean) =>
+    (await session.call("drop", { ...request, force })).find(({ dropped }) => !dropped);
   const run = async () => {
     const { title, text } = await describeDrop(session, tree, [worktree]);
     if (!(await confirm(session, title, text, "Drop"))) return;
-    let reason = await keptBecause(false);
-    if (reason && !(await confirm(session, `@${name} is kept`, reason, "Drop it anyway, and lose that"))) return;
-    reason &&= await keptBecause(true);
-    if (reason) throw new Error(reason);
+    let kept = await drop(false);
+    if (kept?.losses?.length) {
+      const why = `It is kept because ${kept.losses.join("; ")}.\n\nIts folder is ${worktree.path}`;
+      if (!(await confirm(session, `Drop @${name} anyway?`, why, "Drop it, and lose that for good"))) return;
+      kept = await drop(true);
+    }
+    if (kept) throw new Error(`It is kept because ${kept.reason}`);
     return `Dropped @${name}.`;
   };
   return hasEnded(tree.run.state) && !worktree.dropped && { label: "Drop…", run };
 }
 
 /** Asks for the check and for consent, starts the landing, and goes to its run. */
-async function land({ session, tree, goTo }: ActionTarget, worktrees: WorktreeSummary[]): Promise<void> {
+async function land({ session, tree: shown, goTo }: ActionTarget, chosen: WorktreeSummary[]): Promise<void> {
+  // A landing only borrows its worktrees, and does not know how their commands ended.
+  const tree = shown.lands ? await session.call("tree", { runId: shown.lands }) : shown;
+  const worktrees = chosen.map((each) => tree.worktrees?.find(({ name }) => name === each.name) ?? each);
   const options: LandOptions = {};
   if (worktrees.some((each) => !each.launchBranch)) {
     options.onto = await askForBranch(session, "");
     if (options.onto === undefined) return;
   }
-  options.check = await askForCheck(session, tree, worktrees, options);
-  if (options.check === undefined) return;
+  const check = await askForCheck(session, tree, worktrees, options);
+  if (check === undefined) return;
+  options.check = check || undefined;
   for (;;) {
     const how = await choose<LandOptions | "branch" | undefined>(session, {
       ...(await describeLanding(session, tree, worktrees, options)),
@@ -75,7 +83,7 @@ async function land({ session, tree, goTo }: ActionTarget, worktrees: WorktreeSu
     else {
       const request = { runId: tree.run.runId, worktrees: worktrees.map(({ name }) => name), ...options, ...how };
       return goTo(
-        (await session.call("land", { ...request, wait: false, context: session.userContext(tree.run) })).runId,
+        (await session.call("land", { ...request, foreground: false, context: session.userContext(tree.run) })).runId,
       );
     }
   }
@@ -88,20 +96,21 @@ function askForBranch(session: Session, value: string): Promise<string | undefin
 /** Asks for the check, starting from the setting or an earlier landing's. Returns an empty string for none. */
 async function askForCheck(session: Session, tree: Tree, worktrees: WorktreeSummary[], options: LandOptions) {
   const earlier = tree.worktrees?.findLast(({ landed }) => landed?.check)?.landed?.check;
-  const known = (await configuredCheck(session)) ?? earlier ?? "";
+  const configured = await configuredCheck(session, tree.run);
+  const known = configured ?? earlier ?? "";
   const commands = commandsIn(tree, worktrees);
   return promptLine(session, {
     title: `Land ${subject(worktrees, options)}`,
-    text: "Which command must pass on the result, before the branch moves? Leave it empty to check nothing.",
+    text: `Which command must pass before the branch moves? Leave it empty for ${configured ? "the landCheck setting" : "no check"}.`,
     value: known,
     suggest: (typed) => commands.filter((command) => command.startsWith(typed) && command !== typed),
-    accept: (typed) => (typed === oneLine(known) ? known : typed),
+    accept: (typed) => (typed === oneLine(known) ? known : typed || (configured ?? "")),
   });
 }
 
-/** Reads the `landCheck` setting. */
-export async function configuredCheck(session: Session): Promise<string | undefined> {
-  const { settings } = await session.call("catalog", { context: session.context() });
+/** Reads the `landCheck` setting of the run's folder. */
+export async function configuredCheck(session: Session, run: Summary): Promise<string | undefined> {
+  const { settings } = await session.call("catalog", { context: { ...session.userContext(run), cwd: run.cwd } });
   return typeof settings.landCheck === "string" ? settings.landCheck : undefined;
 }
 
@@ -128,12 +137,11 @@ export async function describeLanding(
   worktrees: WorktreeSummary[],
   options: LandOptions,
 ) {
-  const { check, pr, resolve, keepCommits, message } = options;
+  const { check, pr, resolve, message } = options;
   const terms = [
     pr && "This pushes the changes to the remote, where others can see them.",
     check ? `Check: ${check}` : "No check will run.",
     resolve && "An agent will mend a conflict or a failing check.",
-    keepCommits && "Every step's commit is kept.",
     message && `Message: ${message}`,
   ];
   return {

@@ -8,6 +8,8 @@ import {
   abortMessage,
   freeContextBytes,
   inlineOrReference,
+  isRefusedLanding,
+  landAgainAdvice,
   MAX_WARNINGS,
   noticeMessage,
   resultNotes,
@@ -169,10 +171,16 @@ export function blockerForModel(blocker: Blocker | undefined, message: string) {
   };
 }
 
-function failureReport({ runId, state, error, diagnostics }: RunResult): object {
+function failureReport(result: RunResult): object {
+  const { runId, state, error, diagnostics } = result;
+  if (isRefusedLanding(result)) return { runId, state, error, notes: [...landedNotes(result), landAgainAdvice(runId)] };
   if (!diagnostics || state !== "failed") return { runId, state, error: error && withToolAdvice(error) };
   const retry = { ...diagnostics.retry, action: retryCall(runId) };
   return { ...diagnostics, error: withToolAdvice(diagnostics.error), retry };
+}
+
+function landedNotes(result: RunResult): string[] {
+  return resultNotes({ ...result, worktrees: result.worktrees?.filter(({ landed }) => landed) });
 }
 
 function textContent(text: string) {

@@ -24,31 +24,38 @@ export const WORKTREE_TOOLS: Handlers<WorktreeTool> = {
     return { ...jsonResult({ worktrees, notes: diff.notes }, { gist }), content: [{ type: "text", text }] };
   },
 
-  async workflow_land({ runId, worktrees: given, ...options }, invocation) {
+  async workflow_land({ runId: id, worktrees: given, ...options }, invocation) {
     const { session } = invocation;
-    const [tree, names] = [await session.call("tree", { runId, limit: 0 }), given?.map(bare)];
+    const [tree, names] = [await sourceOf(id, invocation), given?.map(bare)];
+    const { runId } = tree.run;
     const chosen = names?.length ? named(tree, names) : (tree.worktrees ?? []).filter(({ landable }) => landable);
     if (needsConsent(tree, chosen, invocation)) {
       const { configuredCheck, describeLanding } = await import("../navigator/landing.ts");
-      options.check ??= (await configuredCheck(session)) ?? ""; // What the user agrees to is what runs.
+      options.check ??= await configuredCheck(session, tree.run); // What the user agrees to is what runs.
       const question = await describeLanding(session, tree, chosen, options);
       await requireConsent(question, options.pr ? "Push, and open it" : "Land", invocation);
     }
     const request = { runId, worktrees: names, ...options, foreground: true, wait: false, context: session.context() };
-    return workflowResult((await session.call("land", request)).runId, invocation, {});
+    const result = await workflowResult((await session.call("land", request)).runId, invocation, {});
+    return { ...result, details: { ...result.details, value: null } }; // The card says the same as the value.
   },
 
-  async workflow_drop({ runId, worktrees: given }, invocation) {
+  async workflow_drop({ runId: id, worktrees: given }, invocation) {
     const { session } = invocation;
-    const [tree, names] = [await session.call("tree", { runId, limit: 0 }), given?.map(bare)];
+    const [tree, names] = [await sourceOf(id, invocation), given?.map(bare)];
+    const { runId } = tree.run;
     const chosen = (names?.length ? named(tree, names) : (tree.worktrees ?? [])).filter(hasWork);
     if (needsConsent(tree, chosen, invocation)) {
       const { describeDrop } = await import("../navigator/landing.ts");
       await requireConsent(await describeDrop(session, tree, chosen), "Drop", invocation);
     }
-    const worktrees = await session.call("drop", { runId, worktrees: names, context: session.context() });
+    const outcomes = await session.call("drop", { runId, worktrees: names, context: session.context() });
+    const worktrees = outcomes.map(({ name, dropped, reason, losses = [] }) => {
+      const forUser = `${losses.join("; ")}. Only the user may drop it anyway, in /workflow.`; // The daemon advises force.
+      return { name, dropped, reason: losses.length > 0 ? forUser : reason };
+    });
     const lines = worktrees.map(
-      ({ name, dropped, reason }) => `@${name} ${dropped ? "is dropped." : `is kept. ${reason}`}`,
+      ({ name, dropped, reason }) => `@${name} ${dropped ? "is dropped." : `is kept because ${reason}`}`,
     );
     return abridgedResult({ worktrees }, { gist: lines.join("\n") || "There was nothing to drop." });
   },
@@ -62,6 +69,12 @@ export function page(text: string, offset: number, callFor: (offset: number) => 
   const shown = rest.slice(0, rest.lastIndexOf("\n") + 1) || rest.replace(/[\ud800-\udbff]$/, "");
   const next = offset + shown.length;
   return `${shown}\n[${text.length - next} more characters: ${callFor(next)}]`;
+}
+
+/** Fetches a run or, for a landing, the run that it lands. */
+async function sourceOf(runId: string, { session, signal }: Invocation): Promise<Tree> {
+  const tree = await session.call("tree", { runId, limit: 0 }, signal);
+  return tree.lands ? session.call("tree", { runId: tree.lands, limit: 0 }, signal) : tree;
 }
 
 function bare(name: string): string {
