@@ -237,10 +237,11 @@ async function resumeInterrupted(session: Session, runId: string): Promise<void>
 function listOtherRuns(session: Session, runs: Summary[]): void {
   const shown = runs.toSorted(byAttention).slice(0, MAX_LISTED);
   const lines = shown.map(({ runId, workflowName, state, subagent }) => {
-    const phrase = STATE_PHRASES[state] ?? state;
-    return `  ${oneLine(workflowName)} (${runId.slice(0, 8)}) ${phrase}: ${subagent ? "/subagents" : "/workflow"}`;
+    const inTerminal = `piewfctl ${state === "completed" ? "wait" : "status"} ${runId.slice(0, 8)}`;
+    const inPi = subagent ? "/subagents" : "/workflow"; // Outside the terminal UI, these only list runs.
+    return `  ${oneLine(workflowName)} ${STATE_PHRASES[state] ?? state}: ${session.ctx.mode === "tui" ? inPi : inTerminal}`;
   });
-  if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more`);
+  if (runs.length > shown.length) lines.push(`  and ${runs.length - shown.length} more: piewfctl list`);
   if (runs.some(({ state, sessionId }) => sessionId && !hasEnded(state)))
     lines.push("Their results go to their own sessions, which /resume opens.");
   session.ctx.ui.notify(["Workflow runs from other sessions of this project:", ...lines].join("\n"), "info");

@@ -417,7 +417,7 @@ def test_the_widget_outlasts_reload_and_new_and_the_result_finds_its_session(wor
         screen.enter("/reload")
         screen.shows("Reloaded", "patient  running")
         screen.enter("/new")
-        screen.shows(f"patient ({run[:8]}) is still running: /workflow", "/resume", without=["patient  running"])
+        screen.shows("patient is still running: /workflow", "/resume", without=["patient  running"])
         gate.open()
         world.wait(run)
 

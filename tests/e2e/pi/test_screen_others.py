@@ -18,7 +18,7 @@ def test_a_person_answers_and_resumes_them_and_the_owner_still_gets_the_result(w
     world.launch("return 1", name="scripted")
 
     with PiScreen(world, rows=40) as screen:
-        screen.shows(f"theirs ({theirs[:8]}) waits for an answer: /workflow")
+        screen.shows("theirs waits for an answer: /workflow")
         screen.say(tool("workflow_respond", runId=theirs, name="colour", text="red"), "@say Refused.")
         screen.shows("belongs to another session", "\n Refused.")
 
