@@ -125,17 +125,15 @@ function heading(node: Node, { paint }: DrawOptions): string {
     );
   }
   if (node.kind === "tool") return trail + paint.fg("muted", "tools.") + title;
-  if (node.kind === "land") return trail + paint.fg("muted", "land @") + paint.bold(title);
   if (node.state === "queued") return trail + paint.fg("dim", title);
-  return trail + (node.kind === "phase" || node.kind === "function" ? paint.bold(title) : title);
+  return trail + (node.kind === "phase" || COMPOUND_KINDS.includes(node.kind) ? paint.bold(title) : title);
 }
 
 function activity(node: Node, look: DrawOptions): string {
   const { paint, now } = look;
   if (node.error)
     return paint.fg(node.state === "failed" ? "error" : "muted", oneLine(node.error.message || node.error.code));
-  const shown = (node.activity ?? []).filter(({ text }) => node.kind !== "land" || text !== "land"); // Its heading says so.
-  const facts = shown.map(({ text, tone = "quiet", since, until }) => {
+  const facts = (node.activity ?? []).map(({ text, tone = "quiet", since, until }) => {
     const time = since ? duration(now - since) : until ? countdown(until, now) : "";
     return paint.fg(FACT_COLOURS[tone], joined([oneLine(text), time], " "));
   });
