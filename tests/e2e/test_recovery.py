@@ -164,7 +164,7 @@ def test_a_worktree_that_a_crash_left_half_made_is_made_again(world, gate, signa
     world.write(".gitattributes", "README.md filter=slow\n")
     world.commit("Make checking out slow")
     world.git("config", "filter.slow.smudge", f"sh -c '{gate.command}; cat'")
-    run = world.launch("return withWorktree('w', async () => (await shell('cat README.md')).stdout)")
+    run = world.launch("return withWorktree('w', async () => (await shell('touch x; cat README.md')).stdout)")
     gate.reached()
     [git] = world.gits()
     world.crash()
