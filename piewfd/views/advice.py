@@ -123,8 +123,9 @@ def _landing_advice(run: RunState, overtaken_by: str | None) -> Iterator[Advice]
         yield Advice(purpose, f"piewfctl status {overtaken_by}")
         return
     if (wanted := run.created.pull_request) and run.state == "completed":
-        also = ", and let this project's graphs open their own from now on" if wanted.awaits_consent else ""
-        yield advice(f"To open its pull request{also}", "land", run, "--pr")
+        yield advice("To open its pull request", "land", run, "--pr")
+        if wanted.awaits_consent:
+            yield advice("To let this project's graphs open their own from now on too", "land", run, "--pr --always")
     commands = last_commands(run)
     has_failed = run.state != "completed" or any(name in commands and commands[name].exit_code != 0 for name in names)
     purpose = "To land only what passes a check" if has_failed else "To land them"

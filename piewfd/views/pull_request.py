@@ -18,7 +18,7 @@ from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.system.files import printable
 from piewfd.system.secrets import Redactor, without_logins
-from piewfd.views.worktrees import last_commands
+from piewfd.views.worktrees import ending_of, last_commands
 
 _TITLE_LENGTH = 240
 _TEXT_LENGTH = 400
@@ -91,10 +91,7 @@ class PullRequestText:
     def _checks(self, check: str | None) -> Iterator[str]:
         yield f"- {self._code(check)} passed on this commit." if check else "- No check was run on this commit."
         if last := last_commands(self.run).get(self.worktree.name):
-            endings = {0: "passed", None: "did not finish"}
-            ending = endings.get(last.exit_code, f"failed with exit code {last.exit_code}")
-            since = ", and an agent has changed files since" if last.is_stale else ""
-            yield f"- The worktree's last command, {self._code(last.title)}, {ending}{since}."
+            yield f"- The worktree's last command, {self._code(last.title)}, {ending_of(last)}."
 
     def _cost(self) -> Iterator[str]:
         whole, own = self.run.usage(), _usage_of(self._agents())

@@ -73,13 +73,22 @@ def _last_operations(run: RunState) -> dict[str, tuple[Operation, bool]]:
     found: dict[str, tuple[Operation, bool]] = {}
     edited: set[str] = set()
     for each in sorted(run.operations.values(), key=_end_of, reverse=True):
-        if (name := each.worktree) is None or name in found:
+        if (name := _worktree_tested_by(run, each)) is None or name in found:
             continue
         if each.request.kind == "shell" and (each.starts or each.outcome) and each.request.scope[-1].kind != "hook":
             found[name] = each, name in edited
         elif name not in edited and _has_changed_files(each):
             edited.add(name)
     return found
+
+
+def _worktree_tested_by(run: RunState, operation: Operation) -> str | None:
+    """Return an operation's worktree. A landing's check counts for the one that lands, and its git for none."""
+    parent = run.operations.get(operation.request.parent or "")
+    if not parent or parent.request.kind != "land" or operation.request.kind != "shell":
+        return operation.worktree
+    is_check = not operation.request.label and not parent.request.request.blob
+    return str(_inline(parent.request.request)["subject"]) if is_check else None
 
 
 def _end_of(operation: Operation) -> tuple[int, int]:
@@ -114,10 +123,13 @@ def _described(worktree: Worktree, command: LastCommand | None, *, is_borrowed_t
         return f"{where}, not landed"
     if command is None:
         return f"{where}; no command has run"
+    return f"{where}; its last command, `{command.title}`, {ending_of(command)}"
+
+
+def ending_of(command: LastCommand) -> str:
+    """Say how a command ended, as in "passed"."""
     ending = {0: "passed", None: "did not finish"}.get(command.exit_code, f"failed with exit code {command.exit_code}")
-    return (
-        f"{where}; its last command, `{command.title}`, {ending}{', but files have changed since' * command.is_stale}"
-    )
+    return f"{ending}, but files have changed since" if command.is_stale else ending
 
 
 def _in_order(run: RunState) -> list[Worktree]:

@@ -115,7 +115,7 @@ async def _with_changes_of(git: Git, start: str, other: str) -> str:
     tree, conflicts = await merge_commits(replace(git, settings=(*git.settings, _PLAIN_MARKERS)), start, other)
     if conflicts:
         versions = await _versions(git, start, await git.commit_tree(tree, [], "Merge"), conflicts)
-        tree = await _tree_with(git, tree, [await _our_side(git, *each, start, other) for each in versions])
+        tree = await tree_with_entries(git, tree, [await _our_side(git, *each, start, other) for each in versions])
     return await git.commit_tree(tree, [start, other], "Merge")
 
 
@@ -138,7 +138,7 @@ async def _only_kept(git: Git, start: str, changed: str, tip: str) -> str:
     commit = await git.commit_tree(kept.tree, [start], "Merge")
     if unclear := [*reverted.conflicts, *kept.conflicts]:
         whole = [version for version, _ in await _versions(git, changed, commit, unclear)]
-        return await git.commit_tree(await _tree_with(git, kept.tree, whole), [start], "Merge")
+        return await git.commit_tree(await tree_with_entries(git, kept.tree, whole), [start], "Merge")
     return commit
 
 
@@ -148,7 +148,7 @@ async def _versions(git: Git, one: str, other: str, paths: Iterable[str]) -> lis
     return [pair for pair in compared[one, other].values() if pair[0].path in wanted]
 
 
-async def _tree_with(git: Git, tree: str, entries: list[Entry]) -> str:
+async def tree_with_entries(git: Git, tree: str, entries: list[Entry]) -> str:
     async with anyio.TemporaryDirectory() as folder:
         git = git.with_variables(GIT_INDEX_FILE=f"{folder}/index")
         await git("read-tree", tree)

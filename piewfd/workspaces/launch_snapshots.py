@@ -16,7 +16,7 @@ from piewfd.workspaces.git import Git
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.staging import Status, list_untracked, read_status, set_entries, stage, write_tree
 
-_SUBJECT = "Snapshot the uncommitted work of the launch folder"
+SNAPSHOT_SUBJECT = "Snapshot the uncommitted work of the launch folder"
 _VENV_FILE = "/pyvenv.cfg"
 
 
@@ -93,7 +93,7 @@ class Snapshots:
         tree = await write_tree(git)
         if head and tree == await git("rev-parse", f"{head}^{{tree}}"):
             return BaseCommit(head, head, branch)
-        return BaseCommit(await git.commit_tree(tree, [head] if head else [], _SUBJECT), head, branch)
+        return BaseCommit(await git.commit_tree(tree, [head] if head else [], SNAPSHOT_SUBJECT), head, branch)
 
 
 def _copy_index(git_dir: Path, folder: Path) -> None:

@@ -11,6 +11,7 @@ import anyio
 
 from piewf_protocol.events import Worktree
 from piewfd.system.files import make_folder, printable, remove_tree, replace_file
+from piewfd.workspaces.changes import merge_commits
 from piewfd.workspaces.creation import UserConfig, create_git_dir, format_config, is_private, write_hook_stubs
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.names import backup_refs
@@ -111,9 +112,7 @@ async def merge(repository: Repository, commit: str, subject: str) -> list[str]:
     """Merge `commit` into HEAD, and return the files that conflict. If there are any, nothing is changed."""
     git = repository.git
     if not await git.is_ancestor("HEAD", commit):
-        options = ("--write-tree", "--name-only", "--no-messages")
-        merged = await git.bytes("merge-tree", *options, "HEAD", commit, also=1)
-        tree, *conflicts = merged.decode(errors="replace").splitlines()
+        tree, conflicts = await merge_commits(git, "HEAD", commit)
         if conflicts:
             return conflicts
         commit = await git.commit_tree(tree, ["HEAD", commit], subject)

@@ -24,4 +24,4 @@ class PullRequestPolicy(Message, frozen=True):
     automatic: bool
     """Whether the run opens it itself, as the user had allowed by its launch. Otherwise it advises the command."""
     awaits_consent: bool = False
-    """Whether typing that command allows it for the project's later runs."""
+    """Whether the user can allow that for the project's later runs, and has not yet."""

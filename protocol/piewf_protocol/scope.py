@@ -17,7 +17,7 @@ FAN_OUTS: tuple[FrameKind, ...] = ("parallel", "pipeline", "array")
 BRANCHES: tuple[FrameKind, ...] = ("branch", "item")
 
 INTERNAL_KINDS: frozenset[OperationKind] = frozenset(
-    {"worktree", "commit", "apply", "sign", "advance", "random", "report"}
+    {"worktree", "commit", "apply", "sign", "inspect", "advance", "random", "report"}
 )
 """The kinds of operation that only serve other work, and are not shown to people."""
 

@@ -1,5 +1,6 @@
 """A landing survives `kill -9` at any step: each change lands once, and whole."""
 
+import json
 import os
 import shutil
 
@@ -7,7 +8,9 @@ import pytest
 
 from piewf_protocol import locations
 from tests.support.disk import on_disk
-from tests.support.landing import fixed, hook, our_refs, subjects
+from tests.support.landing import fixed, fixes, hook, our_refs, subjects
+from tests.support.worktrees import with_identity
+from tests.support.world import bash
 
 pytestmark = pytest.mark.cold
 
@@ -50,6 +53,22 @@ def test_each_change_lands_once_though_the_daemon_is_killed_at_every_step(world)
     assert world.git("status", "--porcelain") == "?? notes"
     assert our_refs(world) == []
     assert all(each.landed and each.dropped for each in world.status(run).worktrees)
+
+
+def test_a_scripts_landing_pays_once_for_its_mending_though_the_daemon_is_killed_at_every_step(world):
+    with_identity(world)
+    mend = bash(f"echo both > README.md; echo >> {world.root}/mends")
+    options = json.dumps({"resolve": True, "check": "grep -q both README.md", "message": f"Mend\n\n{mend}"})
+    script = fixes(a="echo a > README.md", b="echo b > README.md")
+    script += f"return [await land('a'), await land('b', {options})].map((each) => each.landed);"
+    due = kills_due(world, *(f"{when}-{each}" for each in ("reset", "merge") for when in ("before", "after")))
+
+    assert world.output("run", world.write(world.root / "w.js", script), env=with_killing_git(world)) == "[true,true]"
+
+    assert not [each.name for each in due if each.exists()]
+    assert (subjects(world), world.lines("README.md")) == (["w: a", "Mend"], ["both"])
+    assert len(world.lines(world.root / "mends")) == 1
+    assert (world.git("status", "--porcelain"), our_refs(world)) == ("", [])
 
 
 def test_a_checkout_that_was_killed_halfway_is_finished(world):

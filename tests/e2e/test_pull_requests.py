@@ -164,7 +164,8 @@ def test_a_graph_opens_its_pull_request_only_once_the_user_has_said_yes(world, f
 
     asked = world.ctl("run", graph).stderr
     assert "open their own from now on" in asked and not forge.api_requests
-    allowed = world.ctl(*re.search(r"piewfctl (land \w+ --pr)", asked)[1].split()).stderr
+    assert "From now on" not in world.ctl("land", run_in(asked), "--pr").stderr
+    allowed = world.ctl(*re.search(r"piewfctl (land \w+ --pr --always)", asked)[1].split()).stderr
     assert [each["draft"] for each in forge.pulls] == [True]
 
     world.output("run", graph, "--dry-run")

@@ -6,7 +6,9 @@ import pytest
 
 from piewf_protocol.methods import Attach, Resume
 from tests.support.extensions import request_of
+from tests.support.landing import fixes, land, subjects
 from tests.support.pi import install_shim, print_mode, tool
+from tests.support.worktrees import with_identity
 from tests.support.world import refusal
 
 
@@ -114,3 +116,15 @@ def test_our_own_files_count_unless_the_person_has_refused_trust(world, refuse):
     refuse(world)
     assert had(request_of(world, {})) == had(from_pi()) == (False, False)
     assert had(from_pi("--approve")) == (True, True)
+
+
+def test_an_untrusted_projects_check_is_not_left_out_in_silence(world):
+    with_identity(world)
+    world.project_settings({"landCheck": "false"})
+    decide(world, False)
+    run = world.ended(fixes(w="touch fix") + "return land('w');")
+
+    assert "does not trust the project" in world.result(run)["message"]
+    assert "Add `--approve`" in refusal(land, world, run).message
+    assert "the check exited with 1" in world.ctl("land", run, "--approve").stderr
+    assert subjects(world) == []

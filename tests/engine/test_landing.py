@@ -285,11 +285,11 @@ def test_resolve_has_an_agent_mend_a_conflict_and_then_the_check(world):
 def test_an_agent_that_cannot_mend_it_gets_two_tries_and_the_rest_go_on(world):
     run = fixed(world, bad="touch bad", good="touch good")
 
-    result = land(world, run, resolve=True, check="! test -e bad")
+    result = land(world, run, resolve=True, check="! test -e bad", message=f"Fix it\n\n{bash('echo >> bad')}")
 
     assert result.usage.agent_launches == 2
     assert "@bad has not landed" in result.error.message
-    assert subjects(world) == ["test: good"]
+    assert files_on(world, "main") == ["README.md", "good"]
     world.output("drop", run)
     assert our_refs(world) == []
 
@@ -312,10 +312,106 @@ def test_mended_work_is_not_paid_for_again_when_something_else_stops_it(world):
 def test_resolving_stops_at_the_budget_and_frees_the_branch_for_others(world):
     bad, good = fixed(world, w="touch bad"), fixed(world, w="touch good")
 
-    result = land(world, bad, resolve=True, check="false", budget={"agentLaunches": {"hard": 1}})
+    result = land(world, bad, resolve=True, check="false", budget={"agentLaunches": {"hard": 0}})
 
     assert result.state == "budget_exhausted"
     assert land(world, good).state == "completed"
+
+
+@pytest.mark.parametrize("theirs", ["git rm -q data", r"printf 'theirs\0' > data"])
+def test_a_conflict_that_has_no_markers_is_not_resolved_by_doing_nothing(world, theirs):
+    world.write("data", b"old\0")
+    world.commit("Add data")
+    run = fixed(world, w=r"printf 'work\0' > data")
+    world.obey(f"{theirs}; git commit -qam 'Move on'")
+
+    idle = land(world, run, resolve=True)
+
+    assert "conflicts with main in data. The agent that was to mend it changed nothing." in idle.error.message
+    assert (idle.usage.agent_launches, subjects(world)) == (1, ["Add data", "Move on"])
+    mend = bash("grep git data.conflict | tail -1 | sh > data; rm data.conflict")
+    assert land(world, run, resolve=True, message=f"Fix it\n\n{mend}").state == "completed"
+    assert (files_on(world, "main"), (world.project / "data").read_bytes()) == (["README.md", "data"], b"work\0")
+
+
+@pytest.mark.parametrize("command", ["echo more >> draft", "git mv draft moved"])
+def test_work_that_builds_on_an_uncommitted_file_waits_until_that_is_committed(world, command):
+    world.write("draft", LINES)
+    run = fixed(world, w=command)
+    world.git("stash", "--include-untracked")
+
+    refused = land(world, run, resolve=True)
+
+    assert "It builds on your uncommitted work in" in refused.error.message
+    assert (refused.usage.agent_launches, subjects(world)) == (0, [])
+    world.git("stash", "pop")
+    world.commit("Add the draft")
+    assert land(world, run).state == "completed"
+
+
+def test_a_snapshot_that_comes_with_another_worktree_stays_out(world):
+    world.write("draft", "mine\n")
+    other = fixed(world, w="touch a")
+    squash = """const a = await withWorktree('a', async ({ branch }) => (await shell('touch b'), branch));
+        await withWorktree('w', () => shell(`git merge -q --squash ${a}`), { base: 'main' });"""
+    squashed = world.ended(squash)
+    (world.project / "draft").unlink()
+    merged = fixed(world, w=f"git merge -q {branch_of(other)}")
+
+    assert "your uncommitted work in draft" in land(world, squashed, "w").error.message
+    assert land(world, merged).state == "completed"
+    assert files_on(world, "main") == ["README.md", "a"]
+
+
+def test_kept_steps_name_no_secret(world):
+    world.env["API_TOKEN"] = "made-up-1234567890"
+    run = fixed(world, w='touch fix; git add fix; git commit -qm "Use $API_TOKEN"')
+
+    land(world, run, keep_commits=True)
+
+    assert subjects(world) == ["Use $API_TOKEN"]
+
+
+def test_work_that_has_failed_a_landings_check_is_not_then_landed_unchecked(world):
+    run = world.ended(fixes(a="touch a", b="touch b") + "await land('a', { check: 'make test' });")
+    land(world, run, "b", check="false")
+
+    message = land(world, run).error.message
+
+    assert "`make test`, failed" in message and "`false`, failed" in message
+    assert "To land only what passes a check" in world.output("status", run)
+    assert subjects(world) == []
+
+
+def test_a_check_that_passes_by_editing_the_work_does_not_land_it(world):
+    run = fixed(world, w="echo bad > fix")
+
+    error = land(world, run, check="sed -i s/bad/good/ fix && grep -q good fix").error
+
+    assert "The check passed only after it had edited fix" in error.message
+    assert land(world, run, check="echo noise >> README.md").state == "completed"
+
+
+def test_a_landing_goes_on_after_a_crash_though_its_worktree_is_in_use_again(world):
+    check, later = world.gate("check"), world.gate("later")
+    script = """const landing = land('w', { check: args.check });
+        await shell(args.wait);
+        const more = withWorktree('w', () => shell(`${args.later}; touch more`));
+        return (await Promise.all([landing, more]))[0].landed;"""
+    wait = f"until [ -e {world.root}/check.arrivals ]; do sleep 0.05; done"
+    run = world.launch(
+        fixes(w="touch fix") + script, args={"check": check.command, "later": later.command, "wait": wait}
+    )
+    later.reached()
+    world.crash()
+    world.status(run)
+    check.open()
+    until(lambda: subjects(world))
+    later.open()
+
+    assert world.result(run) is True
+    assert files_on(world, "main") == ["README.md", "fix"]
+    assert "more" in files_on(world, branch_of(run))
 
 
 def test_a_stacked_worktree_brings_the_work_beneath_it_once(world):

@@ -483,6 +483,7 @@ export interface Land {
   keepCommits?: boolean;
   message?: string;
   pr?: boolean;
+  always?: boolean;
   idempotencyKey?: string;
 }
 

@@ -206,6 +206,7 @@ def declare_start(commands: Commands) -> None:
     commits.add_argument("--keep-commits", action="store_true", help="land each step as a commit")
     commits.add_argument("--message", "-m", metavar="TEXT", help="the commit's message")
     land.add_argument("--pr", action="store_true", help="open a pull request for each instead, with `gh` or `glab`")
+    land.add_argument("--always", action="store_true", help="with --pr: let this project's graphs open their own")
     land.add_argument("--background", action="store_true", help="print the landing's ID and return")
     add_trust(land)
     land.set_defaults(auto_approve=False)

@@ -102,7 +102,9 @@ def resume(client: Client, options: Namespace) -> None:
 
 def land(client: Client, options: Namespace) -> None:
     """Land a run's worktrees, in a run of its own."""
-    given = {name: getattr(options, name) for name in ("onto", "check", "resolve", "keep_commits", "message", "pr")}
+    given = {
+        name: getattr(options, name) for name in ("onto", "check", "resolve", "keep_commits", "message", "pr", "always")
+    }
     request = Land(
         run_id=options.run,
         worktrees=options.worktrees,

@@ -10,12 +10,14 @@ from piewfd.system.files import printable
 from piewfd.system.secrets import redact
 from piewfd.workspaces.changes import REBASED
 from piewfd.workspaces.landing.applying import OwnWork
+from piewfd.workspaces.launch_snapshots import SNAPSHOT_SUBJECT
 
 _RUN_TRAILER = "Workflow-Run"
 _SUBJECT_LENGTH = 72
 _LISTED = 20
 _GENERATED = re.compile(
-    rf"^{_RUN_TRAILER}: |\A(Merge |Snapshot the uncommitted work|Bring in the launch)", re.MULTILINE
+    rf"^{_RUN_TRAILER}: |\A({SNAPSHOT_SUBJECT}|Merge ((remote-tracking )?branch|commit|tag) '|Merge the commits added)",
+    re.MULTILINE,
 )
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\s*\n\s*")
 _TASK = re.compile(r"(?!You\b)[A-Z][a-z]+ .+")
@@ -32,7 +34,7 @@ def with_trailer(message: str, run_id: str) -> str:
 async def commit_message(run: StoredRun, worktree: Worktree, work: OwnWork, env: Mapping[str, str]) -> str:
     """Use the messages of the commits that agents or people made themselves, or else say what the task was."""
     created = run.state.created
-    written = [printable(each).strip() for each in work.commits.values() if not _GENERATED.search(each)]
+    written = [each.strip() for each in work.commits.values() if not _GENERATED.search(each)]
     match list(filter(None, written)):
         case [only]:
             message = only
@@ -45,7 +47,12 @@ async def commit_message(run: StoredRun, worktree: Worktree, work: OwnWork, env:
             origin = f"the workflow {created.name}" + ("" if is_graph else f", in its worktree {worktree.name}")
             subject = task or (created.name if is_graph else f"{created.name}: {worktree.name}")
             message = f"{subject}\n\nMade by {origin}."
-    return redact(strip_escapes(message).replace("\0", ""), env)
+    return cleaned(message, env)
+
+
+def cleaned(message: str, env: Mapping[str, str]) -> str:
+    """Take the secrets of the environment and control codes out of a message."""
+    return redact(strip_escapes(printable(message)).replace("\0", ""), env)
 
 
 async def _first_prompt(run: StoredRun, worktree: str) -> str | None:

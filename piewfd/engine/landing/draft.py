@@ -10,19 +10,18 @@ from msgspec.structs import replace
 
 from piewf_protocol.commands import word
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import Choices, Worktree
+from piewf_protocol.events import Choices, RunCreated, Worktree
 from piewf_protocol.methods import Land, Launch
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.landing.handler import LandHandler, LandOptions
+from piewfd.engine.landing.handler import LandHandler, LandOptions, refuse_ignored_check
 from piewfd.engine.launch.context import Caller, LaunchContext, launch_context
-from piewfd.engine.launch.draft import NewRun, draft_generated
+from piewfd.engine.launch.draft import NewRun, first_event, with_program
 from piewfd.engine.launch.preflight import examine
 from piewfd.engine.program import LiteralCall
 from piewfd.engine.retry.draft import ended_latest_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
-from piewfd.settings import files
 from piewfd.store.consent import consent_file, record_consent
 from piewfd.views.worktrees import landable, last_commands, worktrees_named
 from piewfd.workspaces.git import Git
@@ -48,10 +47,10 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     context = await launch_context(there, choices, supervisor.services, has_agents=request.resolve)
     await _check_beforehand(request, state, worktrees, context, supervisor)
     is_unchecked = not (request.worktrees or request.check or context.config.settings.land_check)
-    refused = dict(_untested(state, worktrees)) if is_unchecked else {}
+    refused = dict(_untested(state, await _landings_of(state, supervisor), worktrees)) if is_unchecked else {}
     names = [each.name for each in worktrees if each.name not in refused]
     budget = {"costUsd": {"hard": _DOLLARS_TO_MEND * len(names)}} if request.resolve else None
-    launch = Launch(
+    launch = Launch(  # It is not validated, so no registered function can take the place of `land`.
         name=f"land {created.name}"[:200],
         args={"worktrees": names, "options": options, "refused": list(refused.values())},
         budget=budget if request.budget is None else request.budget,
@@ -65,18 +64,30 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
         for each in state.worktrees.values()
         if not each.scratch
     ]
-    facts = {"lands": state.run_id, "parent_run_id": state.run_id, "borrowed": borrowed, "sandbox": created.sandbox}
-    paths = supervisor.services.daemon_paths
-    # Pi's dialog asks about this one landing, so only a terminal's command is a yes for later runs.
-    if wanted and wanted.awaits_consent and created.checkout and caller.session_id is None:
-        await _allow_pull_requests(created.checkout.root, paths.store, context)
-    return await draft_generated(_SCRIPT, launch, there, context, supervisor.languages, paths, **facts)
+    if request.always:
+        await _allow_pull_requests(request, created, caller, context, supervisor.services.daemon_paths.store)
+    first = await first_event(launch, launch.name or "", there, context)
+    first = replace(
+        first,
+        lands=state.run_id,
+        parent_run_id=state.run_id,
+        borrowed=borrowed,
+        sandbox=created.sandbox,
+        has_agents=context.has_agents,
+    )
+    spec = supervisor.languages.by_name["javascript"].load(_SCRIPT, msgspec.json.encode(launch.args), None)
+    return await with_program(first, spec, context, supervisor.services.daemon_paths)
 
 
-async def _allow_pull_requests(checkout: str, store: Path, context: LaunchContext) -> None:
-    """Take the command that a graph's run has advised as the user's yes for the project."""
-    if await anyio.to_thread.run_sync(record_consent, file := consent_file(store, checkout)):
-        allowed = f"From now on, graphs with `run.pull_request` in {checkout} open their own pull requests."
+async def _allow_pull_requests(
+    request: Land, run: RunCreated, caller: Caller, context: LaunchContext, store: Path
+) -> None:
+    """Record the user's yes to the pull requests that the project's graphs ask for."""
+    if not (request.pr and run.pull_request and run.checkout) or caller.session_id:
+        message = "`--always` is for a person's `--pr` of a graph that has `run.pull_request`. Leave it out."
+        raise WorkflowError(Code.INVALID_REQUEST, message)
+    if await anyio.to_thread.run_sync(record_consent, file := consent_file(store, run.checkout.root)):
+        allowed = f"From now on, graphs with `run.pull_request` in {run.checkout.root} open their own pull requests."
         context.warn(f"{allowed} To take that back: rm {word(str(file))}")
 
 
@@ -108,9 +119,8 @@ async def _check_beforehand(
     request: Land, run: RunState, worktrees: list[Worktree], context: LaunchContext, supervisor: Supervisor
 ) -> None:
     """Refuse now what would fail for every worktree alike, or would leave the project's check out."""
-    config = context.config
-    if not request.check and config.trusted is False and config.choices.trusted is None:
-        await _refuse_ignored_check(run, context)
+    if not (request.check or context.config.settings.land_check):
+        await refuse_ignored_check(context.config, run.created.cwd)
     if request.resolve:
         await examine(LiteralCall("agent", 0, {}, complete=True), context)
     if request.onto and worktrees and not request.pr:
@@ -118,19 +128,15 @@ async def _check_beforehand(
         await LocalBranch(await Origin.locate(git, supervisor.services.git_locks), request.onto).tip()
 
 
-async def _refuse_ignored_check(run: RunState, context: LaunchContext) -> None:
-    file = files.project_file(run.created.cwd)
-    if await anyio.Path(file).is_file() and b'"landCheck"' in await anyio.Path(file).read_bytes():
-        raise WorkflowError(
-            Code.LAND_FAILED,
-            f"{file} has a `landCheck`, but Pi does not trust the project. Add `--approve` to run that check, "
-            "`--no-approve` to land without it, or give a `--check`.",
-        )
+async def _landings_of(run: RunState, supervisor: Supervisor) -> list[RunState]:
+    """List the run's earlier landings, oldest first."""
+    found = (each.state for each in await supervisor.with_dependents([run.run_id]))
+    return sorted((each for each in found if each.created.lands == run.run_id), key=lambda each: each.created.at)
 
 
-def _untested(run: RunState, worktrees: list[Worktree]) -> Iterator[tuple[str, str]]:
-    """Yield the name of each worktree that the run left failing or unfinished, with why it is not landed unasked."""
-    commands = last_commands(run)
+def _untested(run: RunState, landings: list[RunState], worktrees: list[Worktree]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each worktree that was left failing or unfinished, with why it is not landed unasked."""
+    commands = {name: command for each in (run, *landings) for name, command in last_commands(each).items()}
     last = {each.worktree: each for each in run.operations.values() if each.is_work and not each.request.parent}
     for name in (each.name for each in worktrees if each.tip != each.base):
         if (command := commands.get(name)) and command.exit_code != 0:

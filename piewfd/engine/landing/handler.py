@@ -7,21 +7,23 @@ handler starts from the top, is given the logged outcomes, and goes on where it 
 import shlex
 from typing import Annotated, NamedTuple
 
+import anyio
 import msgspec
 from msgspec import Meta
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import CallPolicy, FunctionStarted, WorktreeLocation
+from piewf_protocol.events import CallPolicy, FunctionStarted, RunConfig, WorktreeLocation
 from piewf_protocol.landing import Landed
 from piewf_protocol.scope import Frame
 from piewfd.engine.landing import refusals
 from piewfd.engine.landing.commit_message import with_trailer
 from piewfd.engine.landing.pull_request import Submission
 from piewfd.engine.landing.refusals import Refusal
-from piewfd.engine.landing.steps import AdvanceHandler, Applied, ApplyHandler, SignHandler, landed_event
+from piewfd.engine.landing.steps import AdvanceHandler, Applied, ApplyHandler, InspectHandler, SignHandler, landed_event
 from piewfd.engine.live.context import LiveContext
 from piewfd.operations.handler import Handler, Handlers
+from piewfd.settings.files import project_file
 from piewfd.settings.options import bad_option, read_options
 from piewfd.system.files import name_list
 from piewfd.views.worktrees import default_target
@@ -108,28 +110,36 @@ class _Landing:
     async def run(self) -> Landed:
         """Land the worktree. Other landings on the branch wait, except while an agent mends this one."""
         context = self._context
-        queue = (await context.worktrees.origin_of(self._name)).landing_lock(self._onto)
-        for mends_left in reversed(range(_MENDS + 1 if self._options.resolve else 1)):
+        if not self._check:
+            await refuse_ignored_check(context.config, context.launch_folder)
+        origin = await context.worktrees.origin_of(self._name)
+        queue = origin.landing_lock(self._state.worktrees[self._name].branch if self._options.pr else self._onto)
+        mended: list[Refusal] = []
+        while True:
             try:
                 async with queue:
-                    if context.operation.state == "queued":
-                        context.emit(FunctionStarted(path=context.path))
-                        await self._commit_last_edits()
+                    if not mended:
+                        await self._begin()
                     landed = await self._land()
                 break
             except Refusal as refusal:
-                if not mends_left:
+                if mended and refusal.applied.steps[-1].tree == mended[-1].applied.steps[-1].tree:
+                    await self._reset(self._name, mended[-1].applied.tip, "Undo the rebase")
+                    raise refusals.unmended(mended[-1], "changed nothing") from None
+                if len(mended) == (_MENDS if self._options.resolve else 0):
                     raise
                 await self._mend(refusal)
+                mended.append(refusal)
         await self._finish(landed)
         return landed
 
-    async def _commit_last_edits(self) -> None:
+    async def _begin(self) -> None:
         """Take in what a person has edited in the worktree, or committed to its branch."""
         state, own = self._state, self._context.operation
+        self._context.emit(FunctionStarted(path=own.path))
         busy = [each for each in state.unsettled.values() if each.worktree == self._name and each.is_work]
-        if others := [each.title for each in busy if own not in state.ancestors(each)]:
-            raise WorkflowError(Code.LAND_FAILED, f"`{others[0]}` is still at work in it. Await that first.")
+        if busy and not own.children:  # After a crash it goes on, as it would have without one.
+            raise WorkflowError(Code.LAND_FAILED, f"`{busy[0].title}` is still at work in it. Await that first.")
         if not state.worktrees[self._name].dropped:
             await self._ask("commit", self._name, within=self._name)
 
@@ -163,8 +173,11 @@ class _Landing:
         try:
             await self._ask("worktree", scratch, within=scratch, base=applied.commit, scratch=True, preparation=steps)
             commit = await self._commit(applied, scratch) if applied.steps else applied.commit
-            if self._check and (checked := await self._shell(self._check, scratch))["exitCode"] != 0:
-                raise refusals.failed_check(applied, self._onto, self._check, checked)
+            if self._check:
+                if (checked := await self._shell(self._check, scratch))["exitCode"] != 0:
+                    raise refusals.failed_check(applied, self._onto, self._check, checked)
+                if edited := await self._ask("inspect", scratch, parent=applied.target):
+                    raise refusals.editing_check(applied, self._check, edited)
         except WorkflowError:
             await self._drop_scratch(scratch)
             raise
@@ -199,7 +212,7 @@ class _Landing:
             await self._ask("agent", task, within=self._name, label=f"resolve {self._name}", maxTurns=_MEND_TURNS)
         except WorkflowError as error:
             await self._reset(self._name, applied.tip, "Undo the rebase")
-            raise refusals.unmended(refusal, error) from None
+            raise refusals.unmended(refusal, f"failed, with {error}") from None
 
     async def _finish(self, landed: Landed) -> None:
         """Tell the runs that share the worktree, and drop it unless it is in use or holds something else."""
@@ -225,6 +238,18 @@ class _Landing:
         return await self._calls.ask(kind, subject, msgspec.to_builtins(options), frames)
 
 
+async def refuse_ignored_check(config: RunConfig, cwd: str) -> None:
+    """Refuse to land unchecked only because the project, whose settings have a check, is not trusted."""
+    file = anyio.Path(project_file(cwd))
+    is_ignored = config.trusted is False and config.choices.trusted is None and await file.is_file()
+    if is_ignored and b'"landCheck"' in await file.read_bytes():
+        raise WorkflowError(
+            Code.LAND_FAILED,
+            f"{file} has a `landCheck`, but Pi does not trust the project. Add `--approve` to run that check, "
+            "`--no-approve` to land without it, or give a check.",
+        )
+
+
 def _commit_command(tree: str, parent: str, message: str) -> str:
     """Return a command that commits those files with the user's hooks, and prints the commit and what is left over."""
     commands = (
@@ -241,6 +266,7 @@ LANDING_HANDLERS: Handlers = {
     "land": LandHandler,
     "apply": ApplyHandler,
     "sign": SignHandler,
+    "inspect": InspectHandler,
     "advance": AdvanceHandler,
 }
 """What a language adds to its own handlers, so that its programs can land."""

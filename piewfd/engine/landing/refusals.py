@@ -39,8 +39,8 @@ def conflict(applied: Applied, onto: str) -> Refusal:
     files = "\n".join(f"- {each}" for each in applied.conflicts[:_PROMPTED_FILES])
     task = (
         "Resolve the merge conflicts in these files, whose paths start at the repository's root. Between the markers, "
-        f"the first side is `{onto}` and the second is the work. A file with no markers was deleted or renamed on one "
-        f"side, or is binary.\n\n{files}"
+        f"the first side is `{onto}` and the second is the work. Where a file can have no markers, they are in a note "
+        f"beside it, whose name ends in `.conflict`.\n\n{files}"
     )
     return Refusal(Code.LAND_CONFLICT, f"It conflicts with {onto} in {name_list(applied.conflicts)}.", applied, task)
 
@@ -49,6 +49,12 @@ def failed_check(applied: Applied, onto: str, check: str, result: Json) -> Refus
     ending = "was killed" if result["exitCode"] is None else f"exited with {result['exitCode']}"
     cause = f"On top of {onto}, the check {ending}."
     return Refusal(Code.LAND_CHECK_FAILED, cause, applied, f"Make this check pass: {check}\nIt {ending}.", _of(result))
+
+
+def editing_check(applied: Applied, check: str, files: list[str]) -> Refusal:
+    cause = f"The check passed only after it had edited {name_list(files)}, and its edits do not land."
+    task = f"This check edits the work's files, as a formatter does. Run it, and keep its edits: {check}"
+    return Refusal(Code.LAND_CHECK_FAILED, cause, applied, task)
 
 
 def refused_commit(applied: Applied, result: Json) -> Refusal:
@@ -62,18 +68,20 @@ def mending_prompt(refusal: Refusal, onto: str, check: str | None) -> str:
     return _MEND.format(task=refusal.task, onto=onto, target=applied.target, message=applied.message, check=checked)
 
 
-def unmended(refusal: Refusal, error: WorkflowError) -> WorkflowError:
-    """Return the refusal, with why the agent that was to mend it failed."""
+def unmended(refusal: Refusal, what_it_did: str) -> Refusal:
+    """Add to a refusal what became of the agent that was to mend it."""
     cause, _, output = refusal.failure.message.partition("\n")
-    return WorkflowError(refusal.code, f"{cause} The agent that was to mend it failed, with {error}\n{output}".rstrip())
+    message = f"{cause} The agent that was to mend it {what_it_did.rstrip('.')}.\n{output}"
+    return Refusal(Code(refusal.code), message, refusal.applied, refusal.task)
 
 
 def explained(error: WorkflowError, run: RunState, name: str, options: dict[str, Json], onto: str) -> WorkflowError:
     """Put the worktree's name before an error, and what to type next after it."""
     worktree, again = run.worktrees[name], _land_command(run, name, options)
     steps = [f"To try again: {again}"]
-    if error.code in (Code.LAND_CONFLICT, Code.LAND_CHECK_FAILED):
+    if isinstance(error, Refusal):
         pull = f"git pull --no-rebase {word(run.checkout_of(worktree))} {word(onto)}"
+        pull = f"git merge {error.applied.target[:12]}" if options.get("pr") else pull
         logs = [] if error.code == Code.LAND_CONFLICT else [f"For the whole output: piewfctl logs {run.short_id}"]
         steps = [
             *logs,

@@ -9,15 +9,16 @@ import msgspec
 from anyio.lowlevel import checkpoint
 
 from piewf_protocol.base import Json, Message
+from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import OperationStarted, Worktree, WorktreeLanded
 from piewf_protocol.landing import Landed
-from piewfd.engine.landing.commit_message import commit_message
+from piewfd.engine.landing.commit_message import cleaned, commit_message
 from piewfd.engine.landing.pull_request import PullRequestTarget, Submission
 from piewfd.engine.live.context import LiveContext
 from piewfd.operations.handler import Handler
-from piewfd.system.files import printable
+from piewfd.system.files import name_list, printable
 from piewfd.workspaces.changes import REBASED
-from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity
+from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity, uncommitted_work_in
 from piewfd.workspaces.landing.branch import LocalBranch, Target
 
 
@@ -63,7 +64,7 @@ class ApplyHandler(Handler[Apply, LiveContext]):
             return Applied(worktree.tip, tip, None)
         proposed = pull.proposal.standing if pull else ()
         work = await OwnWork.read(git, worktree, list(worktrees.values()), request.onto, tip, proposed)
-        tree, conflicts = await work.applied_to(tip)
+        tree, conflicts = merged = await work.applied_to(tip)
         is_there = [tree] == await git.trees(tip) and not conflicts
         if is_there and not (pull and pull.is_pushed):
             return Applied(worktree.tip, tip, None)
@@ -72,13 +73,17 @@ class ApplyHandler(Handler[Apply, LiveContext]):
         message = request.message or await commit_message(run, worktree, work, context.env)
         if is_there:  # What was pushed may still lack its pull request.
             return Applied(worktree.tip, tip, tip, message=message)
+        snapshots = {each.base for each in worktrees.values() if each.snapshot}
+        if files := await uncommitted_work_in(git, merged, tip, snapshots):
+            cause = f"It builds on your uncommitted work in {name_list(files)}, which never lands. Commit that first."
+            raise WorkflowError(Code.LAND_BLOCKED, cause)
         steps = await work.steps_on(tip) if request.with_steps else []
+        steps = [each._replace(message=cleaned(each.message, context.env)) for each in steps]
         if not steps or steps[-1].tree != tree:
-            steps.append(Step(tree, message))
+            steps.append(Step(await work.with_markers(merged, tip) if conflicts else tree, message))
         commit = tip
         for step in steps:
-            trailer = f"\n\n{REBASED}: {tip}" if commit == tip else ""
-            commit = await git.commit_tree(step.tree, [commit], step.message.rstrip() + trailer)
+            commit = await git.commit_tree(step.tree, [commit], f"{step.message.rstrip()}\n\n{REBASED}: {tip}")
         await target.require_clear(tip, commit, conflicts)
         return Applied(worktree.tip, tip, commit, steps, list(map(printable, conflicts)), message)
 
@@ -99,6 +104,22 @@ class SignHandler(Handler[Sign, LiveContext]):
     async def run(self) -> str:
         origin = await self.context.worktrees.origin_of(self.request.worktree)
         return await recommit_as_user(origin.git, self.request.commits, self.request.parent)
+
+
+class Inspect(Message, frozen=True):
+    scratch: str
+    parent: str
+
+
+class InspectHandler(Handler[Inspect, LiveContext]):
+    """Lists the files that a commit changes and its check has then edited. The subject is the scratch worktree."""
+
+    @classmethod
+    def parse(cls, subject: str, options: dict[str, Json]) -> Inspect:
+        return msgspec.convert({**options, "scratch": subject}, Inspect)
+
+    async def run(self) -> list[str]:
+        return await self.context.worktrees.edited_again(self.request.scratch, since=self.request.parent)
 
 
 class Advance(Message, frozen=True):

@@ -3,7 +3,6 @@
 import dataclasses
 import uuid
 from dataclasses import dataclass
-from typing import Any
 
 import anyio
 import msgspec
@@ -71,7 +70,7 @@ async def draft_launch(
     lent = lender.worktrees.values() if lender and not is_dry else ()
 
     created = replace(
-        await _first_event(
+        await first_event(
             request, name or _checked_name(validated.name or request.default_name or ""), caller, context
         ),
         description=request.description or validated.description,
@@ -86,22 +85,7 @@ async def draft_launch(
     return await with_program(with_findings(created, validated), spec, context, daemon_paths)
 
 
-async def draft_generated(
-    script: str,
-    request: Launch,
-    caller: Caller,
-    context: LaunchContext,
-    languages: Languages,
-    paths: DaemonPaths,
-    **facts: Any,
-) -> NewRun:
-    """Draft a run of a script of our own, which needs no validation and sees no registered function."""
-    created = await _first_event(request, request.name or "", caller, context)
-    spec = languages.default.load(script, msgspec.json.encode(request.args), None)
-    return await with_program(replace(created, has_agents=context.has_agents, **facts), spec, context, paths)
-
-
-async def _first_event(request: Launch, name: str, caller: Caller, context: LaunchContext) -> RunCreated:
+async def first_event(request: Launch, name: str, caller: Caller, context: LaunchContext) -> RunCreated:
     """Return what a first event takes from the request. Its program is yet to be put in."""
     budget = patched({}, request.budget)
     return RunCreated(

@@ -140,8 +140,6 @@ class Languages:
 
     def __init__(self, table: Mapping[str, type[Language]], tasks: TaskGroup, services: Services) -> None:
         self.by_name = {name: language(tasks, services) for name, language in table.items()}
-        self.default = list(self.by_name.values())[-1]
-        """The language that takes whatever the others do not."""
 
     async def validate(self, submission: Submission, *, thoroughly: bool = False) -> Validation:
         for language in self.by_name.values():

@@ -18,7 +18,6 @@ from piewf_protocol.events import (
     QuestionAsked,
     SavedScript,
     Worktree,
-    WorktreeDropped,
     WorktreeLanded,
 )
 from piewf_protocol.methods import AnswerTool
@@ -262,7 +261,7 @@ class LiveContext(LocalContext):
         """Open another run for reading."""
         return await self._resources.runs.open(run_id)
 
-    async def log_in_all_runs(self, event: WorktreeLanded | WorktreeDropped) -> None:
+    async def log_in_all_runs(self, event: WorktreeLanded) -> None:
         """Log an event in this run and in every other that has the worktree, unless it is there already."""
         resources = self._resources
         async with Sharers.locked(resources.runs, resources.record, [self._state.worktrees[event.name]]) as sharers:

@@ -73,7 +73,8 @@ def rehomed(worktree: Worktree, run_id: str, directory: Path) -> Worktree:
 
 def is_mentioned(worktree: Worktree, text: str) -> bool:
     """Tell whether a text has the worktree's path or its branch."""
-    return bool(re.search(rf"({re.escape(worktree.root)}|{re.escape(worktree.branch)})(?![\w-])", text))
+    names = (each for each in (worktree.root, worktree.branch) if each in text)
+    return any(re.search(rf"{re.escape(each)}(?![\w-])", text) for each in names)
 
 
 def _is_half_set_up(worktree: Worktree) -> bool:

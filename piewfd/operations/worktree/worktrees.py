@@ -33,6 +33,7 @@ from piewfd.operations.worktree.rollbacks import Mover, Restoration, Reversal
 from piewfd.operations.worktree.writers import Writers
 from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
+from piewfd.system.files import printable
 from piewfd.system.processes import sweep
 from piewfd.workspaces.exclusions import irreplaceable_files, without_setup
 from piewfd.workspaces.origin import Origin
@@ -258,6 +259,16 @@ class Worktrees:
                 await self._refresh_refs(workspace)
             committer = self._committer(workspace)
             committer.save(await committer.take_snapshot(operation.request))
+
+    async def edited_again(self, name: str, since: str) -> list[str]:
+        """List the files that were changed after the commit `since`, and have uncommitted edits on top of that."""
+        async with self._checkouts.locked(name) as workspace:
+            repository = await without_setup(workspace.repository)
+            status = await read_status(repository.git, repository.pathspec)
+            edited = [each for each in status.unstaged if not repository.is_unrecorded(each)]
+            listing = ("diff-tree", "-r", "-z", "--name-only", since, "HEAD")
+            changed = set(await repository.git.fields(*listing)) if edited else ()
+            return [printable(each) for each in edited if each in changed]
 
     async def has_unrecorded_edits(self, name: str) -> bool:
         """Tell whether a worktree has moved on since it was last recorded. A person's work in it is left as it is."""

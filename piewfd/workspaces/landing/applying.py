@@ -1,14 +1,27 @@
 """Puts a worktree's own changes on top of a target's tip, and commits the result as the user. It moves no ref."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
 
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Worktree
-from piewfd.workspaces.changes import Merged, apply_changes, start_of_changes, upstream_commits
+from piewfd.system.files import printable
+from piewfd.workspaces.changes import Merged, apply_changes, start_of_changes, tree_with_entries, upstream_commits
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.launch_snapshots import SNAPSHOT_SUBJECT
+from piewfd.workspaces.repository import GITLINK
+from piewfd.workspaces.rewriting import ABSENT, Entry, differences
+
+_NOTE = """\
+{path} was deleted or renamed on one side, or is no text. Make it right, and then delete this note.
+<<<<<<< the target
+git show {target}:{path}
+=======
+git show {tip}:{path}
+>>>>>>> the work
+"""
 
 
 class Step(NamedTuple):
@@ -30,7 +43,7 @@ class OwnWork:
     commits: dict[str, str]
     """The message of each commit since `upstream`, oldest first."""
     merged_in: list[str]
-    """The snapshots and the landed work of other worktrees that its history has."""
+    """The other snapshots, of any run, and the landed work of other worktrees that its history has."""
     landed: list[str]
     """Its own tip when it last landed on the target."""
 
@@ -52,8 +65,9 @@ class OwnWork:
         upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch}), *await _pulled(git, stack)]
         history = set((await git("rev-list", worktree.tip, "--not", *upstream, "--")).split())
         related = [each for each in others if each.name != worktree.name]
-        merged_in = [each.base for each in related if each.snapshot and each.base in history - {root.base}]
-        merged_in += await _landed_tips(git, related, onto, target, among=history)
+        merged_in = await _snapshots_in(git, worktree.tip, [root.base, *upstream]) + await _landed_tips(
+            git, related, onto, target, among=history
+        )
         landed = await _landed_tips(git, [worktree], onto, target)
         if (last := worktree.carried) and last.pull_request and last.pull_request in proposed:
             landed = [last.tip]
@@ -66,6 +80,16 @@ class OwnWork:
     async def applied_to(self, target: str) -> Merged:
         """Apply all the work to that commit. A file that has conflict markers already counts as a conflict."""
         return await self._applied(self.tip, self.merged_in, target)
+
+    async def with_markers(self, merged: Merged, target: str) -> str:
+        """Add a note with markers beside each conflict that has none, so that no conflict can pass for resolved."""
+        marked, notes = await _files_with_markers(self.git, target, merged.tree), []
+        for path in (each for each in merged.conflicts if each not in marked):
+            note = _NOTE.format(path=path, target=target, tip=self.tip)
+            notes.append(
+                Entry("100644", await self.git.with_input(note, "hash-object", "-w", "--stdin"), f"{path}.conflict")
+            )
+        return await tree_with_entries(self.git, merged.tree, notes) if notes else merged.tree
 
     async def steps_on(self, target: str) -> list[Step]:
         """Apply the work up to each commit. One that would change nothing, or conflicts, is left to the next."""
@@ -90,6 +114,15 @@ def _stack_of(worktree: Worktree, others: Sequence[Worktree]) -> list[Worktree]:
     while below := by_start.pop(stack[-1].started_from or "", None):
         stack.append(below)
     return stack
+
+
+async def _snapshots_in(git: Git, tip: str, besides: list[str]) -> list[str]:
+    """List the snapshots in a history. One that a command has amended or rebased has another committer."""
+    options = ("-z", "--no-show-signature", "--format=%H%x00%B", f"--committer=<{Git.email}>", "--fixed-strings")
+    fields = await git.fields("log", *options, f"--grep={SNAPSHOT_SUBJECT}", tip, "--not", *besides, "--")
+    return [
+        commit for commit, message in zip(fields[::2], fields[1::2], strict=True) if message.strip() == SNAPSHOT_SUBJECT
+    ]
 
 
 async def _pulled(git: Git, stack: list[Worktree]) -> list[str]:
@@ -126,6 +159,32 @@ async def _files_with_markers(git: Git, before: str, after: str) -> list[str]:
         for path in suspects
         if b"leftover conflict marker" in await git.bytes(*difference, "--check", "--", f":(literal){path}", also=2)
     ]
+
+
+async def uncommitted_work_in(git: Git, merged: Merged, target: str, snapshots: Collection[str]) -> list[str]:
+    """List the files in which a merge would carry the user's uncommitted work after all.
+
+    It does where the work has copied a snapshot's version, as a squash does. And a conflict shows the work's side,
+    with what it built on, unless the user has committed that file since.
+    """
+    found: set[str] = set()
+    conflicts = set(map(printable, merged.conflicts))
+    for snapshot in snapshots:
+        if (beneath := await git.maybe("rev-parse", "--verify", "--quiet", f"{snapshot}^")) is None:
+            continue
+        steps = (beneath, snapshot), (beneath, target), (target, await git.commit_tree(merged.tree, [], "Merge"))
+        compared = await differences(git, steps)
+        drafted, committed, landing = ({file: new for file, (_, new) in compared[each].items()} for each in steps)
+        drafts = {file: new for file, new in drafted.items() if new.mode not in (ABSENT, GITLINK)}
+        private = {file: new for file, new in drafts.items() if file not in committed}
+        blobs = {each.blob for each in private.values()}
+        for file, new in landing.items():
+            if new == private.get(file) or (file in conflicts and new.blob in blobs):
+                found.add(file)
+        for file in conflicts & drafts.keys():
+            if file in private or await git("status", "--porcelain", "--", f":(literal){drafts[file].path}"):
+                found.add(file)
+    return sorted(found)
 
 
 async def require_identity(git: Git) -> None:

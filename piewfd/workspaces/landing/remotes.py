@@ -10,6 +10,7 @@ from piewfd.workspaces.git import Git, without_repository_variables
 from piewfd.workspaces.landing.forge import Address, address_of, land_failure
 
 _OUTPUT_BYTES = 256 * 1024**2  # A pre-push hook may run the tests.
+_SECONDS = 3600
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
 
 
@@ -53,7 +54,12 @@ class Remote:
     async def _run(self, *arguments: str) -> tuple[int | None, Output]:
         """Run git with the user's own settings. The daemon's turn hooks off, and Git LFS uploads from one."""
         env, output = without_repository_variables(self.git.env) | _NO_PROMPTS, Output()
-        return await capture(["git", *arguments], output, cwd=self.git.cwd, env=env, limit=_OUTPUT_BYTES), output
+        command, cwd = ["git", *arguments], self.git.cwd
+        try:
+            return await capture(command, output, cwd=cwd, env=env, limit=_OUTPUT_BYTES, seconds=_SECONDS), output
+        except TimeoutError:
+            problem = f"git has not finished with {self.name} in an hour. Check the connection, and land again."
+            raise land_failure(problem, output.text("stderr"), self.git.env) from None
 
 
 class Route(NamedTuple):

@@ -150,6 +150,8 @@ class Land(Start, frozen=True, kw_only=True):
     message: str | None = None
     pr: bool = False
     """Open a pull request for each, and leave the target where it is."""
+    always: bool = False
+    """With `pr`, let the project's graphs that have `run.pull_request` open their own from now on."""
     idempotency_key: Name | None = None
 
 
