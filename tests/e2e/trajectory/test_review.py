@@ -76,7 +76,7 @@ def test_work_is_landed_behind_a_check_and_what_fails_it_is_dropped(world, page)
     page.keyboard.press("Enter")
     expect(page.locator(".byline")).to_contain_text(f"lands {run[:8]}")
     expect(page.locator("#head .pill")).to_have_text("Completed")
-    expect(page.locator(".row .name")).to_have_text(["land @good", "$ git commit (good)", f"$ {check}"])
+    expect(page.locator(".row .name")).to_have_text(["land @good", "$ git commit", f"$ {check}"])
     assert world.lines("good.txt") == ["1"]
     followed = world.output("watch", page.url.rpartition("=")[2])
     assert "start   land @good\nstart   $ git commit (good)\n" in followed and "└ ✓ land @good  2/2" in followed
