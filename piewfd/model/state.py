@@ -186,6 +186,12 @@ class RunState(msgspec.Struct):
         parent = self.operations.get(request.parent or "")
         return parent if parent and parent.is_agent else None
 
+    def is_own_command(self, operation: Operation) -> bool:
+        """Tell whether an operation is a command of the workflow's, and not a graph's hook or a landing's step."""
+        request, parent = operation.request, self.operations.get(operation.request.parent or "")
+        is_step = parent is not None and parent.request.kind == "land"
+        return request.kind == "shell" and request.scope[-1].kind != "hook" and not is_step
+
     def position_before(self, request: events.OperationRequested) -> events.TranscriptPosition | None:
         """Return where in the transcript a handle's turn begins. A turn that failed is left out of the conversation."""
         continued = self._turn_continued_by(request)
@@ -276,7 +282,10 @@ class RunState(msgspec.Struct):
             case events.WorktreeSetUp():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
             case events.WorktreeCommitted() | events.WorktreeRolledBack():
-                worktree = replace(self.worktrees[event.name], landed=None)
+                worktree = self.worktrees[event.name]
+                worktree = replace(
+                    worktree, landed=None, checked=(it := worktree.checked) and replace(it, is_stale=True)
+                )
                 if isinstance(event, events.WorktreeRolledBack):
                     start = self.rollbacks.pop(event.name).start
                 else:
@@ -286,7 +295,7 @@ class RunState(msgspec.Struct):
                 self.worktrees[event.name] = replace(worktree, tip=event.commit, saved=None, pending=event.pending)
             case events.WorktreeRestarted():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], upstream=[], **asdict(event.start))
-            case events.WorktreeLanded() | events.WorktreeDropped() | events.WorktreeRestored():
+            case _ if isinstance(event, events.Shared):
                 self._note_shared(event)
                 if self.state in INACTIVE:
                     self.seq = event.seq
@@ -303,13 +312,18 @@ class RunState(msgspec.Struct):
         if self.state != was:
             self.moved_seq = event.seq
 
-    def _note_shared(self, event: events.WorktreeLanded | events.WorktreeDropped | events.WorktreeRestored) -> None:
+    def _note_shared(self, event: events.Shared) -> None:
         worktree = self.worktrees[event.name]
-        if isinstance(event, events.WorktreeLanded):
-            landed = None if event.has_more else event.landed
-            self.worktrees[event.name] = replace(worktree, landed=landed, carried=event.landed)
-        else:
-            self.worktrees[event.name] = replace(worktree, dropped=isinstance(event, events.WorktreeDropped))
+        match event:
+            case events.WorktreeLanded(has_more=True):
+                worktree = replace(worktree, landed=None, carried=event.landed, checked=None)
+            case events.WorktreeLanded(landed=landed):
+                worktree = replace(worktree, landed=landed, carried=landed, carried_from=worktree.tip, checked=None)
+            case events.WorktreeCheckFailed():
+                worktree = replace(worktree, checked=event.check)
+            case _:
+                worktree = replace(worktree, dropped=isinstance(event, events.WorktreeDropped))
+        self.worktrees[event.name] = worktree
 
     def _note_checkout(self, worktree: Worktree) -> None:
         if (
@@ -443,6 +457,9 @@ class RunState(msgspec.Struct):
         self._classify(operation)
         if operation.remote:
             self._track_remote(operation, event)
+        worktree = self.worktrees.get(operation.worktree or "")
+        if worktree and worktree.checked and isinstance(event, events.ShellStarted) and self.is_own_command(operation):
+            self.worktrees[worktree.name] = replace(worktree, checked=None)
         match event:
             case _ if isinstance(event, _Settling):
                 self._settle(operation, event.seq)

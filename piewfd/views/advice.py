@@ -11,7 +11,7 @@ from piewf_protocol.results import Advice
 from piewf_protocol.states import ENDED
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.worktrees import common_last_command, landable, last_commands
+from piewfd.views.worktrees import common_last_command, default_target, landable, last_commands
 
 _SCRIPT_FAULTS = {Code.SCRIPT_ERROR, Code.INVALID_SCHEMA, Code.INVALID_SYNTAX, Code.DUPLICATE_NAME}
 _SCRIPT_FAULTS_OUTSIDE_CALLS = {Code.INVALID_METADATA, Code.RPC_LIMIT_EXCEEDED}
@@ -122,21 +122,23 @@ def _landing_advice(run: RunState, overtaken_by: str | None) -> Iterator[Advice]
         purpose = f"Its worktrees have passed to the retry {overtaken_by}. To land or drop them, see"
         yield Advice(purpose, f"piewfctl status {overtaken_by}")
         return
-    if (wanted := run.created.pull_request) and run.state == "completed":
-        yield advice("To open its pull request", "land", run, "--pr")
-        if wanted.awaits_consent:
-            yield advice("To let this project's graphs open their own from now on too", "land", run, "--pr --always")
     commands = last_commands(run)
     has_failed = run.state != "completed" or any(name in commands and commands[name].exit_code != 0 for name in names)
     purpose = "To land only what passes a check" if has_failed else "To land them"
-    if run.config.settings.land_check:
-        yield advice(purpose, "land", run)
-    elif check := _evident_check(run, names):
-        yield advice(purpose, "land", run, option("--check", check))
-    elif has_failed:
-        yield advice(purpose, "land", run, "--check COMMAND")
-    else:
-        yield advice(f"{purpose} (add `--check COMMAND` to test them first)", "land", run)
+    options = [] if all(default_target(run, name) for name in names) else ["--onto BRANCH"]
+    if not run.config.settings.land_check:
+        if check := _evident_check(run, names):
+            options.append(option("--check", check))
+        elif has_failed:
+            options.append("--check COMMAND")
+        else:
+            purpose += " (add `--check COMMAND` to test them first)"
+    if (wanted := run.created.pull_request) and run.state == "completed":
+        yield advice("To open its pull request", "land", run, "--pr", *options)
+        if wanted.awaits_consent:
+            always = "To let this project's graphs open their own from now on too"
+            yield advice(always, "land", run, "--pr --always", *options)
+    yield advice(purpose, "land", run, *options)
     yield advice("To discard them", "drop", run)
 
 

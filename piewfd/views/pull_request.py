@@ -90,7 +90,7 @@ class PullRequestText:
 
     def _checks(self, check: str | None) -> Iterator[str]:
         yield f"- {self._code(check)} passed on this commit." if check else "- No check was run on this commit."
-        if last := last_commands(self.run).get(self.worktree.name):
+        if last := last_commands(self.landing).get(self.worktree.name):
             yield f"- The worktree's last command, {self._code(last.title)}, {ending_of(last)}."
 
     def _cost(self) -> Iterator[str]:

@@ -5,7 +5,8 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Payload, Worktree
-from piewf_protocol.results import LastCommand, WorktreeSummary
+from piewf_protocol.landing import LastCommand
+from piewf_protocol.results import WorktreeSummary
 from piewf_protocol.scope import GRAPH_WORKTREE
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
@@ -28,13 +29,13 @@ def worktrees(run: RunState) -> list[WorktreeSummary]:
             landable=each.name in to_land,
             text=_described(each, commands.get(each.name), is_borrowed_to_land=bool(run.created.lands)),
         )
-        for each in _in_order(run)
+        for each in in_order(run)
     ]
 
 
 def landable(run: RunState) -> list[Worktree]:
     """List the worktrees that `land` takes by default. A graph's others only feed its main one."""
-    waiting = [each for each in _in_order(run) if not (each.landed or each.dropped)]
+    waiting = [each for each in in_order(run) if not (each.landed or each.dropped)]
     return [each for each in waiting if each.name == GRAPH_WORKTREE] if run.created.compiled else waiting
 
 
@@ -55,40 +56,32 @@ def worktrees_named(run: RunState, names: list[str]) -> list[Worktree]:
 
 def last_commands(run: RunState) -> dict[str, LastCommand]:
     """Return how the last command in each worktree ended, by the worktree's name."""
-    return {
-        name: LastCommand(each.title, each.number, each.exit_code if each.value else None, is_stale)
+    own = {
+        name: LastCommand(each.title, each.exit_code if each.value else None, is_stale)
         for name, (each, is_stale) in _last_operations(run).items()
     }
+    return own | {name: each.checked for name, each in run.worktrees.items() if each.checked}
 
 
 def common_last_command(run: RunState, names: list[str]) -> str | None:
     """Return the command that all those worktrees ended on, if it wrote no file and its text alone would repeat it."""
-    last = _last_operations(run)
-    texts = {_plain_text(last[name][0]) if name in last else None for name in names}
+    last = {name: each for name, (each, _) in _last_operations(run).items() if not run.worktrees[name].checked}
+    texts = {_plain_text(last[name]) if name in last else None for name in names}
     return texts.pop() if len(texts) == 1 else None
 
 
 def _last_operations(run: RunState) -> dict[str, tuple[Operation, bool]]:
-    """Find each worktree's last command, other than a graph's hook, and tell whether files have changed since."""
+    """Find the workflow's last command in each worktree, and tell whether files have changed since."""
     found: dict[str, tuple[Operation, bool]] = {}
     edited: set[str] = set()
     for each in sorted(run.operations.values(), key=_end_of, reverse=True):
-        if (name := _worktree_tested_by(run, each)) is None or name in found:
+        if (name := each.worktree or "") not in run.worktrees or name in found:
             continue
-        if each.request.kind == "shell" and (each.starts or each.outcome) and each.request.scope[-1].kind != "hook":
+        if run.is_own_command(each) and (each.starts or each.outcome):
             found[name] = each, name in edited
         elif name not in edited and _has_changed_files(each):
             edited.add(name)
     return found
-
-
-def _worktree_tested_by(run: RunState, operation: Operation) -> str | None:
-    """Return an operation's worktree. A landing's check counts for the one that lands, and its git for none."""
-    parent = run.operations.get(operation.request.parent or "")
-    if not parent or parent.request.kind != "land" or operation.request.kind != "shell":
-        return operation.worktree
-    is_check = not operation.request.label and not parent.request.request.blob
-    return str(_inline(parent.request.request)["subject"]) if is_check else None
 
 
 def _end_of(operation: Operation) -> tuple[int, int]:
@@ -113,13 +106,16 @@ def _inline(payload: Payload) -> dict[str, Json]:
 
 def _described(worktree: Worktree, command: LastCommand | None, *, is_borrowed_to_land: bool) -> str:
     if landed := worktree.landed:
+        checked = "" if landed.check else ", unchecked"
         if landed.pull_request:
-            return f"in a pull request for {landed.onto}, {landed.pull_request}"
-        return f"landed on {landed.onto} as {landed.commit[:8]}" if landed.commit else f"already on {landed.onto}"
+            return f"in a pull request for {landed.onto}{checked}: {landed.pull_request}"
+        if landed.commit:
+            return f"landed on {landed.onto} as {landed.commit[:8]}{checked}"
+        return f"already on {landed.onto}"
     if worktree.dropped:
         return "dropped" if worktree.tip != worktree.base else "no changes, dropped"
     where = f"{'changes' if worktree.tip != worktree.base else 'no changes'} on {worktree.branch}"
-    if is_borrowed_to_land:  # its commands ran in the run that made it
+    if is_borrowed_to_land:  # its error says why
         return f"{where}, not landed"
     if command is None:
         return f"{where}; no command has run"
@@ -132,7 +128,7 @@ def ending_of(command: LastCommand) -> str:
     return f"{ending}, but files have changed since" if command.is_stale else ending
 
 
-def _in_order(run: RunState) -> list[Worktree]:
+def in_order(run: RunState) -> list[Worktree]:
     """Sort the worktrees by when each was asked for, since those of parallel branches are made in any order."""
     opened = (each.worktree for each in run.operations.values() if each.request.kind == "worktree")
     names = dict.fromkeys([*(() if run.created.lands else opened), *run.worktrees])

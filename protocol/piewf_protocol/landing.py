@@ -17,6 +17,16 @@ class Landed(Message, frozen=True):
     """Its address, if the commit went to a pull request for `onto`, and not to that branch."""
 
 
+class LastCommand(Message, frozen=True):
+    """How the last command that ran on a worktree's files ended. A landing's check is one."""
+
+    title: str
+    exit_code: int | None
+    """None if it did not exit by itself."""
+    is_stale: bool = False
+    """Whether files have changed since."""
+
+
 class PullRequestPolicy(Message, frozen=True):
     """How a graph that asks for a pull request gets it."""
 

@@ -7,7 +7,7 @@ from msgspec import UNSET, Raw
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Accounting, Budget, Dimension, Usage
 from piewf_protocol.errors import Failure, NextStep
-from piewf_protocol.landing import Landed
+from piewf_protocol.landing import Landed, LastCommand
 from piewf_protocol.scope import OperationKind
 from piewf_protocol.states import OperationStatus, RunStatus
 from piewf_protocol.terminal import Attachment
@@ -33,18 +33,6 @@ class Advice(Message, frozen=True):
     purpose: str
     command: str
     """For a shell. A word in capitals, such as TEXT, is for the person to fill in."""
-
-
-class LastCommand(Message, frozen=True):
-    """How the last command in a worktree ended."""
-
-    title: str
-    number: int
-    """As `piewfctl logs` takes it."""
-    exit_code: int | None
-    """None if it did not exit by itself."""
-    is_stale: bool = False
-    """Whether files have changed since."""
 
 
 class WorktreeSummary(Message, frozen=True):

@@ -186,3 +186,16 @@ def test_a_graph_opens_its_pull_request_only_once_the_user_has_said_yes(world, f
     world.obey(re.search("To take that back: (.+)", allowed)[1])
     assert "open their own from now on" in world.ctl("run", graph).stderr
     assert len(forge.pulls) == 2
+
+
+def test_work_on_an_unpushed_commit_waits_until_that_is_pushed(world, forge):
+    world.write("private.txt", "mine\n")
+    world.commit("Not pushed")
+    run = fixed(world, w="echo more >> private.txt")
+
+    refused = world.ctl("land", run, "--pr", "--resolve").stderr
+
+    assert f"builds on your commit {world.git('rev-parse', '--short', 'main')}" in refused and not forge.pulls
+    world.git("push", "origin", "main")
+    world.output("land", run, "--pr")
+    assert proposed(forge, forge.pulls[0]) == ["test: w"]

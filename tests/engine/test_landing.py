@@ -19,6 +19,10 @@ def world(engine):
     return engine
 
 
+def by_hand(world, run, command):
+    world.obey(f"cd {root_of(world, run)} && {command}")
+
+
 def with_text(world):
     world.write("text", LINES)
     world.commit("Add text")
@@ -224,6 +228,15 @@ def test_the_target_is_the_branch_of_the_launch_wherever_it_is_checked_out(world
     assert subjects(world, "other") == ["Add a feature"]
 
 
+def test_a_run_from_a_detached_head_asks_for_its_target(world):
+    world.git("switch", "--detach")
+    run = fixed(world, w="touch fix")
+
+    assert f"piewfctl land {run[:8]} --onto BRANCH" in world.output("status", run)
+    assert "name one with `--onto`" in land(world, run).error.message
+    assert land(world, run, onto="main").state == "completed"
+
+
 def test_a_branch_that_is_being_rebased_is_left_alone(world):
     with_text(world)
     run = fixed(world, w="touch fix")
@@ -256,12 +269,16 @@ def test_a_conflict_can_be_mended_by_hand_as_the_message_says(world):
     world.commit("Move on")
     advice = land(world, run).error.message.partition("and then land it again: ")[2].partition("\n")[0]
     world.obey(f"{advice}; true")
+    assert "uncommitted edits: text" in land(world, run).error.message
+    by_hand(world, run, "git commit -qam Merge")
     assert "conflicts with main in text" in land(world, run).error.message, "markers never land"
 
     (root_of(world, run) / "text").write_text(LINES.replace("line 1\n", "both 1\n"))
+    by_hand(world, run, "git commit -qam typo")
 
     assert land(world, run).state == "completed"
-    assert world.lines("text")[0] == "both 1"
+    assert (world.lines("text")[0], subjects(world)[-1]) == ("both 1", "test: w")
+    assert "- typo" in world.git("log", "-1")
 
 
 def test_resolve_has_an_agent_mend_a_conflict_and_then_the_check(world):
@@ -374,12 +391,13 @@ def test_kept_steps_name_no_secret(world):
 
 def test_work_that_has_failed_a_landings_check_is_not_then_landed_unchecked(world):
     run = world.ended(fixes(a="touch a", b="touch b") + "await land('a', { check: 'make test' });")
-    land(world, run, "b", check="false")
+    world.output("delete", land(world, run, "b", check="false").run_id)
 
     message = land(world, run).error.message
 
     assert "`make test`, failed" in message and "`false`, failed" in message
-    assert "To land only what passes a check" in world.output("status", run)
+    status = world.output("status", run)
+    assert "its last command, `false`, failed" in status and "--check COMMAND" in status
     assert subjects(world) == []
 
 
@@ -425,6 +443,18 @@ def test_a_stacked_worktree_brings_the_work_beneath_it_once(world):
 
     assert files_on(world, "side") == files_on(world, "main") == ["README.md", "f"]
     assert (subjects(world), world.lines("f")) == (["test: a", "test: b"], ["2"])
+
+
+@pytest.mark.parametrize(("base", "landed"), [("branch", 1), ("commit", 2)])
+def test_the_work_beneath_a_stacked_worktree_has_landed_only_if_that_brought_it(world, base, landed):
+    script = """const branch = await withWorktree('a', async ({ branch }) => (await shell('echo 1 > f'), branch));
+        const commit = (await shell(`git rev-parse ${branch}`)).stdout.trim();"""
+    command = "echo 2 > f" if base == "branch" else "touch g"
+    run = world.ended(script + f"await withWorktree('b', () => shell('{command}'), {{ base: {base} }});")
+
+    assert land(world, run, "b", "a").state == "completed"
+
+    assert (len(subjects(world)), world.lines("f")) == (landed, ["2" if base == "branch" else "1"])
 
 
 def test_a_script_fixes_and_lands_issues_one_after_another(world):
@@ -481,12 +511,130 @@ def test_a_retry_repeats_only_the_landings_that_failed(world):
     assert our_refs(world) == []
 
 
-def test_after_an_edit_a_retry_replaces_what_has_landed(world):
-    run = world.ended(fixes(w="touch first") + "await land('w');")
+@pytest.mark.parametrize("first", ["touch first", "git pull -q --no-rebase $PROJECT main; touch first"])
+def test_a_retry_never_reverts_what_has_landed(world, first):
+    world.env["PROJECT"], gate = str(world.project), world.gate()
+    run = world.launch(fixes(w=["touch kept", gate.command, first]) + "await land('w');")
+    gate.reached()
+    world.write("precious", "mine\n")
+    world.commit("Move on")
+    gate.open()
+    world.result(run)
 
-    world.result(world.retry(run, script=fixes(w="touch second") + "await land('w');"))
+    world.result(world.retry(run, script=fixes(w=["touch kept", gate.command, "touch second"]) + "await land('w');"))
 
-    assert files_on(world, "main") == ["README.md", "second"]
+    assert files_on(world, "main") == ["README.md", "first", "kept", "precious", "second"]
+
+
+@pytest.mark.parametrize("mend", ["by an agent", "by hand"])
+def test_an_older_run_does_not_undo_what_was_mended_and_landed_since(world, mend):
+    script = fixes(w="touch fix bad") + "if (!(await land('w', { check: '! test -e bad' })).landed) throw 'Bad';"
+    run = world.ended(script)
+    world.write("precious", "mine\n")
+    world.commit("Move on")
+    failed = land(world, run, check="! test -e bad").run_id
+    if mend == "by hand":
+        by_hand(world, run, f"git pull -q --no-rebase {world.project} main && git rm -q bad && git commit -qm Mend")
+    assert land(world, run, check="! test -e bad", resolve=True, message=f"Fix\n\n{bash('rm bad')}").value
+    world.git("branch", "side", "main~")
+
+    for each in (failed, run):
+        world.result(world.retry(each))
+    assert land(world, run, "w", onto="side").state == "completed"
+
+    assert subjects(world) == ["Move on", "Fix"]
+    assert files_on(world, "main") == files_on(world, "side") == ["README.md", "fix", "precious"]
+
+
+def test_new_work_on_what_was_mended_and_landed_since_brings_only_itself(world):
+    run = fixed(world, w="touch fix bad")
+    land(world, run, check="! test -e bad", resolve=True, message=f"Fix\n\n{bash('rm bad')}")
+
+    world.result(world.retry(run, script=fixes(w=["touch fix bad", "touch more"]) + "await land('w');"))
+
+    assert files_on(world, "main") == ["README.md", "fix", "more"]
+
+
+def test_a_worktree_that_is_dropped_during_the_landing_does_not_land(world):
+    run, gate = fixed(world, a="touch a", b="touch b", c="touch c"), world.gate()
+    landing = start_landing(world, run, check=gate.command)
+    gate.reached()
+    world.output("drop", run, "@a", "@c")
+    gate.open()
+
+    message = world.wait(landing).error.message
+
+    assert f"@c has not landed. It was dropped.\nFor its changes, as a patch: piewfctl diff {run[:8]} @c" in message
+    assert (subjects(world), our_refs(world)) == (["test: b"], [])
+
+
+def test_edits_that_a_person_has_not_committed_in_a_worktree_never_land(world):
+    run = fixed(world, w="touch fix; echo /kept > .gitignore; touch kept")
+    by_hand(world, run, "echo TOKEN=made-up > scratch; echo debug >> fix")
+
+    assert "It has uncommitted edits: fix, scratch." in land(world, run).error.message
+    by_hand(world, run, "rm scratch; git checkout -q fix")
+    assert land(world, run).state == "completed"
+    by_hand(world, run, "touch more; git add more; git commit -qm 'Add more'")
+    assert land(world, run).state == "completed"
+
+    assert (subjects(world), world.lines("fix")) == (["test: w", "Add more"], [])
+
+
+def test_a_worktree_that_another_run_is_using_does_not_land(world):
+    run, gate = fixed(world, w="touch fix"), world.gate()
+    other = world.launch(fixes(w=f"touch half; {gate.command}"), parent_run_id=run)
+    gate.reached()
+
+    assert f"The run {other[:8]} is at work in it" in land(world, run).error.message
+    gate.open()
+
+
+def test_a_landing_that_was_undone_is_named_and_lands_again_by_name(world):
+    run = fixed(world, w="touch fix")
+    world.output("land", run)
+    world.git("reset", "--hard", "main~")
+
+    assert "main no longer has its commit" in world.ctl("land", run).stderr
+    assert subjects(world) == []
+    assert "unchecked" in world.ctl("land", run, "@w").stderr
+    assert subjects(world) == ["test: w"]
+
+
+def test_a_refused_message_is_not_an_agents_job(world):
+    hook(world, "commit-msg", """grep -q '^fix: ' "$1" || { echo 'Use a type'; exit 1; }""")
+    run = fixed(world, w="touch fix")
+
+    refused = land(world, run, resolve=True)
+
+    assert "refused its message, 'test: w'.\n  | Use a type" in refused.error.message
+    assert refused.error.message.endswith("@w --message TEXT") and refused.usage.agent_launches == 0
+    assert land(world, run, message="fix: it").state == "completed"
+
+
+def test_no_hook_sees_a_commit_that_is_not_checked_yet(world):
+    hook(world, "post-commit", f"touch {world.root}/pushed")
+
+    land(world, fixed(world, w="touch fix"), check="false")
+
+    assert not (world.root / "pushed").exists()
+
+
+def test_the_launchs_check_runs_though_another_branch_is_checked_out(world):
+    world.project_settings({"landCheck": "false"})
+    world.commit("Add the check")
+    run = fixed(world, w="touch fix")
+    world.git("switch", "--create", "old", "main~")
+
+    assert "the check exited with 1" in land(world, run).error.message
+
+
+def test_an_edit_of_an_untracked_file_does_not_land_in_its_copy(world):
+    world.write("draft", LINES)
+    run = fixed(world, a="cp draft copy", b="echo more >> draft")
+
+    assert "It builds on your uncommitted work in draft" in land(world, run).error.message
+    assert "more" not in world.lines("copy")
 
 
 def test_a_landing_that_failed_can_be_retried(world):

@@ -530,10 +530,9 @@ export interface Lane {
   answer?: string;
 }
 
-/** How the last command in a worktree ended. */
+/** How the last command that ran on a worktree's files ended. A landing's check is one. */
 export interface LastCommand {
   title: string;
-  number: number;
   exitCode: number | null;
   isStale?: boolean;
 }

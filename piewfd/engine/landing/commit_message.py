@@ -26,27 +26,30 @@ _ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .+)+\Z")
 
 def with_trailer(message: str, run_id: str) -> str:
     """Name the run at the end of a message, in place of the trailers that only a worktree's own commits need."""
-    ours = rf"\n({_RUN_TRAILER}|Workflow-Operation|{REBASED}): .*"
-    message = re.sub(ours, "", message).rstrip()
+    message = _without_our_trailers(message)
     return message + ("\n" if _ENDS_IN_TRAILERS.search(message) else "\n\n") + f"{_RUN_TRAILER}: {run_id}"
 
 
+def _without_our_trailers(message: str) -> str:
+    return re.sub(rf"\n({_RUN_TRAILER}|Workflow-Operation|{REBASED}): .*", "", message).rstrip()
+
+
 async def commit_message(run: StoredRun, worktree: Worktree, work: OwnWork, env: Mapping[str, str]) -> str:
-    """Use the messages of the commits that agents or people made themselves, or else say what the task was."""
+    """Use the message that an agent or a person committed the work with, or else say what the task was.
+
+    Later commits, which may only fix a typo, are listed.
+    """
     created = run.state.created
-    written = [each.strip() for each in work.commits.values() if not _GENERATED.search(each)]
-    match list(filter(None, written)):
-        case [only]:
-            message = only
-        case [first, *more]:
-            subjects = "\n".join(f"- {each.splitlines()[0]}" for each in more[:_LISTED])
-            message = f"{first}\n\nAlso:\n{subjects}"
-        case _:
-            is_graph = created.compiled is not None
-            task = _subject_in(created.description if is_graph else await _first_prompt(run, worktree.name))
-            origin = f"the workflow {created.name}" + ("" if is_graph else f", in its worktree {worktree.name}")
-            subject = task or (created.name if is_graph else f"{created.name}: {worktree.name}")
-            message = f"{subject}\n\nMade by {origin}."
+    messages = ["" if _GENERATED.search(each) else each.strip() for each in work.commits.values()]
+    message, *later = messages or [""]
+    if not message:
+        is_graph = created.compiled is not None
+        task = _subject_in(created.description if is_graph else await _first_prompt(run, worktree.name))
+        origin = f"the workflow {created.name}" + ("" if is_graph else f", in its worktree {worktree.name}")
+        subject = task or (created.name if is_graph else f"{created.name}: {worktree.name}")
+        message = f"{subject}\n\nMade by {origin}."
+    if subjects := [f"- {each.splitlines()[0]}" for each in later if each]:
+        message = "\n".join([f"{_without_our_trailers(message)}\n\nAlso:", *subjects[:_LISTED]])
     return cleaned(message, env)
 
 

@@ -23,8 +23,9 @@ from piewfd.engine.retry.draft import ended_latest_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.store.consent import consent_file, record_consent
-from piewfd.views.worktrees import landable, last_commands, worktrees_named
+from piewfd.views.worktrees import default_target, in_order, landable, last_commands, worktrees_named
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.landing.applying import still_landed
 from piewfd.workspaces.landing.branch import LocalBranch
 from piewfd.workspaces.origin import Origin
 
@@ -39,29 +40,32 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     state, created = run.state, run.state.created
     given = {name: getattr(request, name) for name in LandOptions.__struct_fields__ if hasattr(request, name)}
     wanted = created.pull_request if request.pr else None
-    options = msgspec.to_builtins(LandOptions(**given, draft=bool(wanted and wanted.draft)))
-    LandHandler.parse("", options)
-    worktrees = _chosen(state, request.worktrees)
+    options = LandOptions(**given, draft=bool(wanted and wanted.draft))
+    LandHandler.parse("", msgspec.to_builtins(options))
     there, earlier = dataclasses.replace(caller, cwd=created.cwd), state.config.choices
     choices = there.choices(Choices(trusted=earlier.trusted, model=earlier.model, extensions=earlier.extensions))
     context = await launch_context(there, choices, supervisor.services, has_agents=request.resolve)
+    worktrees = await _chosen(request, state, context)
     await _check_beforehand(request, state, worktrees, context, supervisor)
-    is_unchecked = not (request.worktrees or request.check or context.config.settings.land_check)
-    refused = dict(_untested(state, await _landings_of(state, supervisor), worktrees)) if is_unchecked else {}
+    has_check = bool(request.check or context.config.settings.land_check)
+    if not has_check and context.config.trusted is not False and (check := state.config.settings.land_check):
+        options, has_check = replace(options, check=check), True  # Another branch may be checked out now.
+    refused = {} if request.worktrees or has_check else dict(_untested(state, worktrees))
     names = [each.name for each in worktrees if each.name not in refused]
     budget = {"costUsd": {"hard": _DOLLARS_TO_MEND * len(names)}} if request.resolve else None
     launch = Launch(  # It is not validated, so no registered function can take the place of `land`.
         name=f"land {created.name}"[:200],
-        args={"worktrees": names, "options": options, "refused": list(refused.values())},
+        args={"worktrees": names, "options": msgspec.to_builtins(options), "refused": list(refused.values())},
         budget=budget if request.budget is None else request.budget,
         foreground=request.foreground,
         idempotency_key=request.idempotency_key,
     )
     policy = (await supervisor.languages.spec_of(run)).policy(created)
     steps = {policy.prepared_worktree: list(policy.prepare_steps)}
+    commands = last_commands(state)
     borrowed = [
-        replace(each, preparation=steps.get(each.name) or each.preparation, lent_at=each.tip)
-        for each in state.worktrees.values()
+        replace(each, preparation=steps.get(name) or each.preparation, lent_at=each.tip, checked=commands.get(name))
+        for name, each in state.worktrees.items()
         if not each.scratch
     ]
     if request.always:
@@ -101,18 +105,38 @@ async def _holder(source: StoredRun, supervisor: Supervisor) -> StoredRun:
         raise WorkflowError(Code.INVALID_STATE, message)
     await supervisor.wait_until_inactive(source)
     latest = await ended_latest_of(source, supervisor)
-    if {each.tip for each in latest.state.worktrees.values()} != {each.tip for each in state.worktrees.values()}:
+    if {each.latest for each in in_order(latest.state)} != {each.latest for each in in_order(state)}:
         retry = latest.state.short_id
         message = f"The retry {retry} has changed the run's worktrees since. To land those: piewfctl land {retry}"
         raise WorkflowError(Code.INVALID_STATE, message)
     return latest
 
 
-def _chosen(run: RunState, names: list[str]) -> list[Worktree]:
+async def _chosen(request: Land, run: RunState, context: LaunchContext) -> list[Worktree]:
+    """List the named worktrees, or else those that wait and those that have landed but may have been added to."""
     if not run.worktrees:
         why = "It is a dry run." if run.created.dry_run else f"What it changed is in {run.created.cwd} already."
         raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so there is nothing to land. {why}")
-    return worktrees_named(run, names) if names else landable(run)
+    if request.worktrees:
+        return worktrees_named(run, request.worktrees)
+    chosen = {each.name for each in landable(run)}
+    for onto, landed in ({} if request.pr else _landed_by_target(run, request.onto)).items():
+        git, ref = Git(run.checkout_of(landed[0]), context.catalog.env), f"refs/heads/{onto}"
+        there = await still_landed(git, landed, onto, ref) if ref in await git.refs(ref) else set()
+        chosen |= {each.name for each in landed if each.name in there and not each.dropped}
+        for name in (f"@{each.name}" for each in landed if each.name not in there):
+            again = f"piewfctl land {run.short_id} {word(name)}"
+            context.warn(f"{name} has landed, but {onto} no longer has its commit. To land it again: {again}")
+    return [each for each in in_order(run) if each.name in chosen]
+
+
+def _landed_by_target(run: RunState, onto: str | None) -> dict[str, list[Worktree]]:
+    """Group the worktrees that have a commit on the very branch that they would land on now."""
+    found: dict[str, list[Worktree]] = {}
+    for name, each in run.worktrees.items():
+        if (it := each.landed) and it.commit and not it.pull_request and it.onto == (onto or default_target(run, name)):
+            found.setdefault(it.onto, []).append(each)
+    return found
 
 
 async def _check_beforehand(
@@ -128,17 +152,11 @@ async def _check_beforehand(
         await LocalBranch(await Origin.locate(git, supervisor.services.git_locks), request.onto).tip()
 
 
-async def _landings_of(run: RunState, supervisor: Supervisor) -> list[RunState]:
-    """List the run's earlier landings, oldest first."""
-    found = (each.state for each in await supervisor.with_dependents([run.run_id]))
-    return sorted((each for each in found if each.created.lands == run.run_id), key=lambda each: each.created.at)
-
-
-def _untested(run: RunState, landings: list[RunState], worktrees: list[Worktree]) -> Iterator[tuple[str, str]]:
+def _untested(run: RunState, worktrees: list[Worktree]) -> Iterator[tuple[str, str]]:
     """Yield the name of each worktree that was left failing or unfinished, with why it is not landed unasked."""
-    commands = {name: command for each in (run, *landings) for name, command in last_commands(each).items()}
+    commands = last_commands(run)
     last = {each.worktree: each for each in run.operations.values() if each.is_work and not each.request.parent}
-    for name in (each.name for each in worktrees if each.tip != each.base):
+    for name in (each.name for each in worktrees if each.tip != each.base and not each.landed):
         if (command := commands.get(name)) and command.exit_code != 0:
             cause = f"Its last command, `{command.title}`, failed"
         elif (operation := last.get(name)) and not operation.value:

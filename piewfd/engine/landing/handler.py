@@ -13,8 +13,8 @@ from msgspec import Meta
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import CallPolicy, FunctionStarted, RunConfig, WorktreeLocation
-from piewf_protocol.landing import Landed
+from piewf_protocol.events import CallPolicy, FunctionStarted, RunConfig, WorktreeCheckFailed, WorktreeLocation
+from piewf_protocol.landing import Landed, LastCommand
 from piewf_protocol.scope import Frame
 from piewfd.engine.landing import refusals
 from piewfd.engine.landing.commit_message import with_trailer
@@ -33,6 +33,8 @@ _TRIES = 10
 _MENDS = 2
 _MEND_TURNS = 50
 _MESSAGE_LENGTH = 30_000
+_BAD_MESSAGE = 65
+"""The exit code of the commit's command when a hook refuses the message."""
 
 # What the children did is of no use to a retry, which meets another target. What they mended stays in the worktree.
 _POLICY = CallPolicy(reuse="never", local=True)
@@ -88,7 +90,9 @@ class LandHandler(Handler[LandRequest, LiveContext]):
             has = f"It has: {name_list(known)}." if known else "Await withWorktree() first."
             raise WorkflowError(Code.INVALID_METADATA, f"The run has no worktree {name!r} to land. {has}")
         if (onto := options.onto or default_target(context.state, name)) is None:
-            raise WorkflowError(Code.LAND_FAILED, f"@{name} was made on no branch, so name the one to land onto.")
+            raise WorkflowError(
+                Code.LAND_FAILED, f"@{name} was made on no branch, so name one with `--onto` (`onto` in a script)."
+            )
         try:
             landed = await _Landing(context, name, onto, options).run()
         except WorkflowError as error:
@@ -114,6 +118,8 @@ class _Landing:
             await refuse_ignored_check(context.config, context.launch_folder)
         origin = await context.worktrees.origin_of(self._name)
         queue = origin.landing_lock(self._state.worktrees[self._name].branch if self._options.pr else self._onto)
+        if queue.locked() and self._state.created.lands:
+            context.warn("Another landing has its turn, so this one waits. `piewfctl list` shows it.")
         mended: list[Refusal] = []
         while True:
             try:
@@ -134,14 +140,25 @@ class _Landing:
         return landed
 
     async def _begin(self) -> None:
-        """Take in what a person has edited in the worktree, or committed to its branch."""
-        state, own = self._state, self._context.operation
+        """Take in what a person has committed in the worktree, or to its branch."""
+        own = self._context.operation
         self._context.emit(FunctionStarted(path=own.path))
-        busy = [each for each in state.unsettled.values() if each.worktree == self._name and each.is_work]
-        if busy and not own.children:  # After a crash it goes on, as it would have without one.
+        if self._state.worktrees[self._name].dropped:
+            return
+        if not own.children:  # After a crash it goes on, as it would have without one.
+            await self._require_idle()
+        await self._ask("commit", self._name, within=self._name)
+
+    async def _require_idle(self) -> None:
+        """Refuse work that is not finished. What a person has left uncommitted after the run, no diff has shown."""
+        context, name = self._context, self._name
+        if busy := [each for each in self._state.unsettled.values() if each.worktree == name and each.is_work]:
             raise WorkflowError(Code.LAND_FAILED, f"`{busy[0].title}` is still at work in it. Await that first.")
-        if not state.worktrees[self._name].dropped:
-            await self._ask("commit", self._name, within=self._name)
+        if runs := await context.other_runs_at_work(name):
+            raise WorkflowError(Code.LAND_BLOCKED, f"The run {runs[0]} is at work in it. Wait for that.")
+        if self._state.created.lands and (files := await context.worktrees.uncommitted_files(name)):
+            cause = f"It has uncommitted edits: {name_list(files)}. Commit or remove them, in"
+            raise WorkflowError(Code.LAND_BLOCKED, f"{cause} {self._state.worktrees[name].root}")
 
     async def _land(self) -> Landed:
         for _ in range(_TRIES):
@@ -175,6 +192,7 @@ class _Landing:
             commit = await self._commit(applied, scratch) if applied.steps else applied.commit
             if self._check:
                 if (checked := await self._shell(self._check, scratch))["exitCode"] != 0:
+                    await self._log_failed_check()
                     raise refusals.failed_check(applied, self._onto, self._check, checked)
                 if edited := await self._ask("inspect", scratch, parent=applied.target):
                     raise refusals.editing_check(applied, self._check, edited)
@@ -189,6 +207,8 @@ class _Landing:
         for tree, message in applied.steps:
             command = _commit_command(tree, commits[-1], with_trailer(message[:_MESSAGE_LENGTH], run_id))
             made = await self._shell(command, scratch, label="git commit")
+            if made["exitCode"] == _BAD_MESSAGE:
+                raise refusals.RefusedMessage(message, made)
             if made["exitCode"] != 0:
                 raise refusals.refused_commit(applied, made)
             commit, *left_over = made["stdout"].splitlines()
@@ -197,6 +217,12 @@ class _Landing:
             await self._reset(scratch, commits[-1], "Undo the hooks' unstaged edits")
         signed: str = await self._ask("sign", self._name, commits=commits[1:], parent=applied.target)
         return signed
+
+    async def _log_failed_check(self) -> None:
+        """Tell the runs that share the worktree, so that none lands it unchecked or shows it as passing."""
+        if (check := self._context.operation.children[-1]) is self._calls.last:  # else a recovery is replaying it
+            failure = LastCommand(check.title, check.exit_code)
+            await self._context.log_in_all_runs(WorktreeCheckFailed(name=self._name, check=failure))
 
     async def _drop_scratch(self, scratch: str) -> None:
         if scratch in self._state.worktrees:
@@ -251,15 +277,17 @@ async def refuse_ignored_check(config: RunConfig, cwd: str) -> None:
 
 
 def _commit_command(tree: str, parent: str, message: str) -> str:
-    """Return a command that commits those files with the user's hooks, and prints the commit and what is left over."""
-    commands = (
-        ["git", "read-tree", "-m", "-u", "HEAD", tree],
-        ["git", "reset", "--quiet", "--soft", parent],
-        ["git", "commit", "--quiet", "--no-gpg-sign", "--message", message],
-        ["git", "rev-parse", "HEAD"],
-        ["git", "status", "--porcelain"],
-    )
-    return " && ".join(map(shlex.join, commands))
+    """Return a command that commits those files with the user's hooks, and prints the commit and what is left over.
+
+    The hooks are run one by one, since `git commit` would also run `post-commit`, which may push what is not checked.
+    """
+    hook = "GIT_EDITOR=: git hook run --ignore-missing"
+    return f"""\
+git read-tree -m -u HEAD {tree} && git reset --quiet --soft {parent} && {hook} pre-commit || exit 1
+file=$(git rev-parse --absolute-git-dir)/COMMIT_EDITMSG && printf '%s\\n' {shlex.quote(message)} > "$file" || exit 1
+{hook} prepare-commit-msg -- "$file" message && {hook} commit-msg -- "$file" || exit {_BAD_MESSAGE}
+git -c core.hooksPath=/dev/null commit --quiet --no-gpg-sign --file "$file" || exit 1
+git rev-parse HEAD && git status --porcelain"""
 
 
 LANDING_HANDLERS: Handlers = {

@@ -12,6 +12,8 @@ from piewfd.workspaces.git import Git
 from piewfd.workspaces.landing.branch import Taken
 from piewfd.workspaces.landing.proposal import Proposal, Start
 
+_PATHS = 1000
+
 
 class Submission(Message, frozen=True):
     """What a pull request is opened with."""
@@ -28,6 +30,7 @@ class PullRequestTarget:
 
     context: LiveContext
     worktree: Worktree
+    onto: str
     git: Git
     proposal: Proposal
     start: Start
@@ -48,7 +51,7 @@ class PullRequestTarget:
             raise WorkflowError(Code.LAND_FAILED, problem)
         git = (await context.worktrees.origin_of(name)).git
         proposal = await Proposal.find(git, onto, worktree.branch)
-        return cls(context, worktree, git, proposal, await proposal.start(), submission)
+        return cls(context, worktree, onto, git, proposal, await proposal.start(), submission)
 
     @property
     def is_pushed(self) -> bool:
@@ -59,7 +62,13 @@ class PullRequestTarget:
         return self.start.commit
 
     async def require_clear(self, tip: str, commit: str, conflicts: Sequence[str] = ()) -> None:
-        """Accept any commit, since no checkout moves."""
+        """Refuse work that conflicts because it builds on unpushed commits, which mending it would publish."""
+        git, branch = self.git, self.proposal.route.branch
+        if conflicts and (own := await git.maybe("merge-base", f"refs/heads/{self.onto}", self.worktree.latest)):
+            paths = [f":(literal){each}" for each in conflicts[:_PATHS]]
+            if unpushed := await git("rev-list", "-1", "--abbrev-commit", own, f"^{tip}", "--", *paths):
+                cause = f"It builds on your commit {unpushed}, which the remote's {branch} lacks. Push that first."
+                raise WorkflowError(Code.LAND_BLOCKED, cause)
 
     async def take(self, parent: str, commit: str, *, is_repeat: bool) -> Taken | None:
         if not await self.git.is_ancestor(parent, self.start.commit):  # It was merged or rewritten meanwhile.

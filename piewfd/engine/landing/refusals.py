@@ -35,6 +35,14 @@ class Refusal(WorkflowError):
         self.task = f"{task} Its output ends:\n\n{output[-_PROMPTED_LENGTH:]}" if output else task
 
 
+class RefusedMessage(WorkflowError):
+    """A hook does not accept the commit's message, which no edit of the files can mend."""
+
+    def __init__(self, message: str, result: Json) -> None:
+        cause = f"One of your hooks refused its message, {message.partition(chr(10))[0][:_SHOWN_LENGTH]!r}."
+        super().__init__(Code.LAND_CHECK_FAILED, f"{cause}\n{_shown(_of(result))}".rstrip())
+
+
 def conflict(applied: Applied, onto: str) -> Refusal:
     files = "\n".join(f"- {each}" for each in applied.conflicts[:_PROMPTED_FILES])
     task = (
@@ -79,14 +87,19 @@ def explained(error: WorkflowError, run: RunState, name: str, options: dict[str,
     """Put the worktree's name before an error, and what to type next after it."""
     worktree, again = run.worktrees[name], _land_command(run, name, options)
     steps = [f"To try again: {again}"]
-    if isinstance(error, Refusal):
+    if isinstance(error, RefusedMessage):
+        plain = _land_command(run, name, options | {"message": None, "keepCommits": False})
+        steps = [f"To give it another: {plain} --message TEXT"]
+    elif worktree.dropped and error.code == Code.LAND_FAILED:
+        steps = [f"For its changes, as a patch: piewfctl diff {_run_id(run)} {word(f'@{name}')}"]
+    elif isinstance(error, Refusal):
         pull = f"git pull --no-rebase {word(run.checkout_of(worktree))} {word(onto)}"
         pull = f"git merge {error.applied.target[:12]}" if options.get("pr") else pull
         logs = [] if error.code == Code.LAND_CONFLICT else [f"For the whole output: piewfctl logs {run.short_id}"]
         steps = [
             *logs,
             *([] if options.get("resolve") else [f"To have an agent mend it: {again} --resolve"]),
-            f"To mend it yourself, and then land it again: cd {word(worktree.cwd)} && {pull}",
+            f"To mend it yourself, commit, and then land it again: cd {word(worktree.cwd)} && {pull}",
             f"To discard it: piewfctl drop {_run_id(run)} {word(f'@{name}')}",
         ]
     code = error.code if error.code.startswith("LAND_") else Code.LAND_FAILED

@@ -18,7 +18,7 @@ from piewfd.engine.live.context import LiveContext
 from piewfd.operations.handler import Handler
 from piewfd.system.files import name_list, printable
 from piewfd.workspaces.changes import REBASED
-from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity, uncommitted_work_in
+from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity, still_landed
 from piewfd.workspaces.landing.branch import LocalBranch, Target
 
 
@@ -56,12 +56,19 @@ class ApplyHandler(Handler[Apply, LiveContext]):
 
     async def run(self) -> Applied:
         context, request, worktrees = self.context, self.request, self.context.state.worktrees
-        worktree, origin = worktrees[request.worktree], await context.worktrees.origin_of(request.worktree)
+        worktree, origin = (
+            _unless_discarded(context, request.worktree),
+            await context.worktrees.origin_of(request.worktree),
+        )
         pull = await PullRequestTarget.find(context, worktree.name, request.onto) if request.pr else None
         git, target = origin.git, pull or LocalBranch(origin, request.onto)
         tip = request.target or await target.tip()
-        if worktree.tip == worktree.base:
+        worktree = msgspec.structs.replace(worktree, tip=worktree.latest)
+        has_landed = worktree.landed and not pull and await still_landed(git, [worktree], request.onto, tip)
+        if has_landed or worktree.tip == worktree.base:
             return Applied(worktree.tip, tip, None)
+        if worktree.dropped and not await git.has_commit(worktree.tip):
+            raise WorkflowError(Code.LAND_FAILED, "It was dropped, and git has since pruned its commits.")
         proposed = pull.proposal.standing if pull else ()
         work = await OwnWork.read(git, worktree, list(worktrees.values()), request.onto, tip, proposed)
         tree, conflicts = merged = await work.applied_to(tip)
@@ -74,7 +81,7 @@ class ApplyHandler(Handler[Apply, LiveContext]):
         if is_there:  # What was pushed may still lack its pull request.
             return Applied(worktree.tip, tip, tip, message=message)
         snapshots = {each.base for each in worktrees.values() if each.snapshot}
-        if files := await uncommitted_work_in(git, merged, tip, snapshots):
+        if files := await work.uncommitted_work(merged, tip, snapshots):
             cause = f"It builds on your uncommitted work in {name_list(files)}, which never lands. Commit that first."
             raise WorkflowError(Code.LAND_BLOCKED, cause)
         steps = await work.steps_on(tip) if request.with_steps else []
@@ -139,6 +146,8 @@ class AdvanceHandler(Handler[Advance, LiveContext]):
     async def run(self) -> Landed | None:
         context, request, landed = self.context, self.request, self.request.landed
         assert landed.commit
+        if not context.operation.starts:
+            _unless_discarded(context, request.worktree)
         target: Target = LocalBranch(await context.worktrees.origin_of(request.worktree), landed.onto)
         if request.pr:
             target = await PullRequestTarget.find(context, request.worktree, landed.onto, request.pr)
@@ -153,5 +162,13 @@ class AdvanceHandler(Handler[Advance, LiveContext]):
         return landed if taken else None
 
 
+def _unless_discarded(context: LiveContext, name: str) -> Worktree:
+    """Return a worktree, unless a person has dropped its changes, which they may do while `piewfctl land` runs."""
+    worktree = context.state.worktrees[name]
+    if context.state.created.lands and worktree.dropped and not worktree.landed and worktree.tip != worktree.base:
+        raise WorkflowError(Code.LAND_FAILED, "It was dropped.")
+    return worktree
+
+
 def landed_event(worktree: Worktree, landed: Landed) -> WorktreeLanded:
-    return WorktreeLanded(name=worktree.name, landed=landed, has_more=worktree.tip != landed.tip)
+    return WorktreeLanded(name=worktree.name, landed=landed, has_more=worktree.latest != landed.tip)

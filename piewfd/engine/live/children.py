@@ -75,12 +75,14 @@ class ChildCalls:
     def __init__(self, parent: Operation, dispatcher: Dispatcher, policy: CallPolicy) -> None:
         self._parent, self._dispatcher, self._policy = parent, dispatcher, policy
         self._identities = Identities(parent.request)
+        self.last: Operation | None = None
+        """The child of the latest call."""
 
     async def ask(self, kind: str, subject: str, options: dict[str, Json], within: Scope = ()) -> Json:
         """Return the value of a call in the frames `within` the parent's scope, or raise its error."""
         parent, dispatcher = self._parent, self._dispatcher
         call = Call(0, (*parent.request.scope, *within), kind, subject, options, policy=self._policy)
-        child = await dispatcher.start_child(parent, call, self._identities, lambda _: False)
+        child = self.last = await dispatcher.start_child(parent, call, self._identities, lambda _: False)
         await dispatcher.child_wakeup(parent).wait_for(lambda: child.outcome)
         if child.error:
             raise WorkflowError.of(child.error)

@@ -17,8 +17,8 @@ from piewf_protocol.events import (
     Payload,
     QuestionAsked,
     SavedScript,
+    Shared,
     Worktree,
-    WorktreeLanded,
 )
 from piewf_protocol.methods import AnswerTool
 from piewf_protocol.session import CallTool
@@ -261,7 +261,13 @@ class LiveContext(LocalContext):
         """Open another run for reading."""
         return await self._resources.runs.open(run_id)
 
-    async def log_in_all_runs(self, event: WorktreeLanded) -> None:
+    async def other_runs_at_work(self, worktree: str) -> list[str]:
+        """List the short IDs of the other runs that are using a worktree."""
+        resources = self._resources
+        sharers = await Sharers.find(resources.runs, resources.record, [self._state.worktrees[worktree]])
+        return sharers.others_at_work(worktree)
+
+    async def log_in_all_runs(self, event: Shared) -> None:
         """Log an event in this run and in every other that has the worktree, unless it is there already."""
         resources = self._resources
         async with Sharers.locked(resources.runs, resources.record, [self._state.worktrees[event.name]]) as sharers:

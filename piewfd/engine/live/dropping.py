@@ -16,8 +16,6 @@ import anyio
 from piewf_protocol import events
 from piewf_protocol.errors import WorkflowError
 from piewf_protocol.events import Event, Worktree
-from piewf_protocol.scope import worktree_of
-from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.live.sharing import Runs, Sharers
 from piewfd.engine.services import Services
@@ -124,17 +122,13 @@ class Dropper:
         self, worktrees: list[Worktree], sharers: Sharers, verdicts: dict[str, Verdict]
     ) -> list[Worktree]:
         for worktree in (each for each in worktrees if not each.scratch):
-            states = (each.state for each in sharers.of(worktree.name))
-            verdicts[worktree.name].users = [each.short_id for each in states if self._is_at_work(each, worktree.name)]
+            own = [self._state.short_id] if self._is_in_use(worktree.name) else []
+            verdicts[worktree.name].users = own + sharers.others_at_work(worktree.name)
         return [each for each in worktrees if not verdicts[each.name].users]
 
-    def _is_at_work(self, run: RunState, name: str) -> bool:
-        if run.state in ENDED:
-            return False
-        if run is not self._state:
-            is_open = any(count and worktree_of(scope) == name for scope, count in run.open_scopes.items())
-            return is_open or any(each.worktree == name for each in run.unsettled.values())
-        if self._caller is None:  # the run is ending
+    def _is_in_use(self, name: str) -> bool:
+        run = self._state
+        if self._caller is None:  # the run is ending, or has ended
             return False
         asking = {each.path for each in (self._caller, *run.ancestors(self._caller))}
         return any(each.worktree == name and path not in asking for path, each in run.unsettled.items())

@@ -8,12 +8,20 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from piewf_protocol.events import Event, Worktree, WorktreeDropped, WorktreeLanded, WorktreeRestored
+from piewf_protocol.events import (
+    Event,
+    Shared,
+    Worktree,
+    WorktreeCheckFailed,
+    WorktreeDropped,
+    WorktreeLanded,
+    WorktreeRestored,
+)
+from piewf_protocol.scope import worktree_of
+from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.model.state import RunState
 from piewfd.system.concurrency import Locks
-
-SharedEvent = WorktreeLanded | WorktreeDropped | WorktreeRestored
 
 
 class Runs(Protocol):
@@ -64,12 +72,16 @@ class Sharers:
         """List the runs that have the worktree, this one first."""
         return [each for each in (self.own, *self.others.values()) if self._has(each.state, name)]
 
-    async def log(self, events: Sequence[SharedEvent]) -> None:
+    def others_at_work(self, name: str) -> list[str]:
+        """List the short IDs of the other runs that are using the worktree."""
+        return [each.state.short_id for each in self.of(name)[1:] if _is_at_work(each.state, name)]
+
+    async def log(self, events: Sequence[Shared]) -> None:
         """Append each event to every log that has its worktree and lacks it."""
         for run in (self.own, *self.others.values()):
             await self.log_in(run, events)
 
-    async def log_in(self, run: StoredRun, events: Sequence[SharedEvent]) -> None:
+    async def log_in(self, run: StoredRun, events: Sequence[Shared]) -> None:
         state = run.state
         if due := [each for each in events if self._has(state, each.name) and _is_new(each, state)]:
             await self.runs.amend(state.run_id, due)
@@ -78,10 +90,17 @@ class Sharers:
         return name in run.worktrees and run.worktrees[name].root == self.own.state.worktrees[name].root
 
 
-def _is_new(event: SharedEvent, run: RunState) -> bool:
+def _is_at_work(run: RunState, name: str) -> bool:
+    is_open = any(count and worktree_of(scope) == name for scope, count in run.open_scopes.items())
+    return run.state not in ENDED and (is_open or any(each.worktree == name for each in run.unsettled.values()))
+
+
+def _is_new(event: Shared, run: RunState) -> bool:
     worktree = run.worktrees[event.name]
     if isinstance(event, WorktreeLanded):
         return event.landed != worktree.carried
+    if isinstance(event, WorktreeCheckFailed):
+        return event.check != worktree.checked
     return worktree.dropped != isinstance(event, WorktreeDropped)
 
 

@@ -35,9 +35,11 @@ from piewfd.settings.options import Text
 from piewfd.system.concurrency import Locks
 from piewfd.system.files import printable
 from piewfd.system.processes import sweep
+from piewfd.workspaces.committing import snapshot
 from piewfd.workspaces.exclusions import irreplaceable_files, without_setup
 from piewfd.workspaces.origin import Origin
 from piewfd.workspaces.publishing import refresh_refs
+from piewfd.workspaces.rewriting import differences
 from piewfd.workspaces.staging import read_status
 from piewfd.workspaces.workspace import Workspace
 
@@ -269,6 +271,15 @@ class Worktrees:
             listing = ("diff-tree", "-r", "-z", "--name-only", since, "HEAD")
             changed = set(await repository.git.fields(*listing)) if edited else ()
             return [printable(each) for each in edited if each in changed]
+
+    async def uncommitted_files(self, name: str) -> list[str]:
+        """List the files that have been edited since the run recorded them, and that nobody has committed."""
+        async with self._checkouts.locked(name) as workspace:
+            repository, worktree = await without_setup(workspace.repository), self._state.worktrees[name]
+            now = await snapshot(repository, "Compare", worktree.tip)
+            known = worktree.tip if worktree.saved and worktree.saved.head == now.head else now.head
+            step = known, now.commit
+            return [] if known == now.commit else list((await differences(repository.git, [step]))[step])
 
     async def has_unrecorded_edits(self, name: str) -> bool:
         """Tell whether a worktree has moved on since it was last recorded. A person's work in it is left as it is."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -42,10 +42,8 @@ class OwnWork:
     upstream: list[str]
     commits: dict[str, str]
     """The message of each commit since `upstream`, oldest first."""
-    merged_in: list[str]
-    """The other snapshots, of any run, and the landed work of other worktrees that its history has."""
-    landed: list[str]
-    """Its own tip when it last landed on the target."""
+    left_out: list[str]
+    """The other snapshots in its history, of any run, and the commits there whose changes have landed."""
 
     @classmethod
     async def read(
@@ -63,23 +61,48 @@ class OwnWork:
         """
         *_, root = stack = _stack_of(worktree, others)
         upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch}), *await _pulled(git, stack)]
-        history = set((await git("rev-list", worktree.tip, "--not", *upstream, "--")).split())
-        related = [each for each in others if each.name != worktree.name]
-        merged_in = await _snapshots_in(git, worktree.tip, [root.base, *upstream]) + await _landed_tips(
-            git, related, onto, target, among=history
+        left_out = await _snapshots_in(git, worktree.tip, [root.base, *upstream])
+        left_out += await _landed_in(
+            git, stack, others, upstream, await still_landed(git, others, onto, target, proposed)
         )
-        landed = await _landed_tips(git, [worktree], onto, target)
-        if (last := worktree.carried) and last.pull_request and last.pull_request in proposed:
-            landed = [last.tip]
         options = ("-z", "--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H%x00%B")
-        others_work = [root.base, *upstream, *merged_in, *landed]
-        fields = await git.fields("log", *options, worktree.tip, "--not", *others_work, "--")
+        fields = await git.fields("log", *options, worktree.tip, "--not", root.base, *upstream, *left_out, "--")
         commits = dict(zip(fields[::2], fields[1::2], strict=True))
-        return cls(git, root, worktree.tip, upstream, commits, list(dict.fromkeys(merged_in)), landed)
+        return cls(git, root, worktree.tip, upstream, commits, list(dict.fromkeys(left_out)))
 
     async def applied_to(self, target: str) -> Merged:
         """Apply all the work to that commit. A file that has conflict markers already counts as a conflict."""
-        return await self._applied(self.tip, self.merged_in, target)
+        return await self._applied(self.tip, self.left_out, target)
+
+    async def uncommitted_work(self, merged: Merged, target: str, snapshots: Collection[str]) -> list[str]:
+        """List the files in which a merge would carry the user's uncommitted work after all, or depends on it.
+
+        The work may have edited an untracked file, or copied a snapshot's version, as a squash does. And a conflict
+        shows the work's side, with what it built on, unless the user has committed that file since.
+        """
+        if not snapshots:
+            return []
+        git, found, conflicts = self.git, set[str](), set(map(printable, merged.conflicts))
+        listing = await git("rev-list", "--ignore-missing", "--no-walk", "--parents", *snapshots, "--")
+        pairs = [(each[1], each[0]) for each in map(str.split, listing.splitlines()) if each[1:]]
+        work = await start_of_changes(git, self.root, self.tip, self.upstream, self.left_out), self.tip
+        result = target, await git.commit_tree(merged.tree, [], "Merge")
+        compared = await differences(git, [work, result, *pairs, *((beneath, target) for beneath, _ in pairs)])
+        for beneath, snapshot in pairs:
+            drafted, committed = compared[beneath, snapshot], compared[beneath, target]
+            drafts = {file: new for file, (_, new) in drafted.items() if new.mode not in (ABSENT, GITLINK)}
+            private = {file: new for file, new in drafts.items() if file not in committed}
+            blobs = {each.blob for each in private.values()}
+            for file, (old, new) in compared[work].items():
+                if old == private.get(file) and drafted[file][0].mode == ABSENT != new.mode:
+                    found.add(file)
+            for file, (_, new) in compared[result].items():
+                if new == private.get(file) or (file in conflicts and new.blob in blobs):
+                    found.add(file)
+            for file in conflicts & drafts.keys():
+                if file in private or await git("status", "--porcelain", "--", f":(literal){drafts[file].path}"):
+                    found.add(file)
+        return sorted(found)
 
     async def with_markers(self, merged: Merged, target: str) -> str:
         """Add a note with markers beside each conflict that has none, so that no conflict can pass for resolved."""
@@ -95,14 +118,14 @@ class OwnWork:
         """Apply the work up to each commit. One that would change nothing, or conflicts, is left to the next."""
         steps, [last] = [], await self.git.trees(target)
         for commit, message in self.commits.items():
-            merged_in = [each for each in self.merged_in if await self.git.is_ancestor(each, commit)]
-            tree, conflicts = await self._applied(commit, merged_in, target)
+            left_out = [each for each in self.left_out if await self.git.is_ancestor(each, commit)]
+            tree, conflicts = await self._applied(commit, left_out, target)
             if tree != last and not conflicts:
                 steps.append(Step(last := tree, message))
         return steps
 
-    async def _applied(self, commit: str, merged_in: list[str], target: str) -> Merged:
-        start = await start_of_changes(self.git, self.root, commit, self.upstream, [*merged_in, *self.landed])
+    async def _applied(self, commit: str, left_out: list[str], target: str) -> Merged:
+        start = await start_of_changes(self.git, self.root, commit, self.upstream, left_out)
         tree, conflicts = await apply_changes(self.git, start, commit, target)
         return Merged(tree, conflicts or await _files_with_markers(self.git, target, tree))
 
@@ -137,17 +160,36 @@ async def _pulled(git: Git, stack: list[Worktree]) -> list[str]:
     ]
 
 
-async def _landed_tips(
-    git: Git, worktrees: Iterable[Worktree], onto: str, target: str, among: set[str] | None = None
+async def still_landed(
+    git: Git, worktrees: Iterable[Worktree], onto: str, target: str, proposed: Container[str] = ()
+) -> set[str]:
+    """Name the worktrees whose last landing the target has, which it does not if the user has undone that."""
+    landings = {each.name: each.carried for each in worktrees if each.carried and each.carried.onto == onto}
+    if not (commits := [each.commit for each in landings.values() if each.commit]):
+        return set()
+    listing = ("rev-list", "--ignore-missing", *commits)
+    found = {*(await git(*listing, "--no-walk", "--")).split()} - {*(await git(*listing, f"^{target}", "--")).split()}
+    return {name for name, each in landings.items() if each.commit in found or (each.pull_request or "") in proposed}
+
+
+async def _landed_in(
+    git: Git, stack: list[Worktree], worktrees: Sequence[Worktree], upstream: list[str], landed: Container[str]
 ) -> list[str]:
-    """List the tips whose changes are on the target, which they are not if the user has undone their landing."""
-    landings = (each.carried for each in worktrees if each.carried)
-    here = (each for each in landings if each.onto == onto)
-    return [
-        each.tip
-        for each in here
-        if (among is None or each.tip in among) and each.commit and await git.is_ancestor(each.commit, target)
-    ]
+    """List the newest commits of a worktree whose changes have landed, with it or with another worktree.
+
+    Only commits of its own history count. So what it has never had, or has lost in a rollback, is never reverted.
+    """
+    if not (carriers := [each for each in worktrees if each.name in landed]):
+        return []
+    tip, besides = stack[0].tip, [stack[-1].base, *upstream]
+    history = set((await git("rev-list", tip, "--not", *besides, "--")).split())
+    taken = [above.base for above, below in pairwise(stack) if below.landed and below.name in landed]
+    for each in carriers:
+        root = _stack_of(each, worktrees)[-1] if each.started_from else each
+        if each.carried and not (root.started_from and root.base in history):  # else it left that much behind
+            taken += filter(None, (each.carried.tip, each.carried_from))
+    listed = (await git("rev-list", "--ignore-missing", "--boundary", tip, "--not", *besides, *taken, "--")).split()
+    return [each for each in ([it[1:] for it in listed if it[0] == "-"] if listed else [tip]) if each in history]
 
 
 async def _files_with_markers(git: Git, before: str, after: str) -> list[str]:
@@ -159,32 +201,6 @@ async def _files_with_markers(git: Git, before: str, after: str) -> list[str]:
         for path in suspects
         if b"leftover conflict marker" in await git.bytes(*difference, "--check", "--", f":(literal){path}", also=2)
     ]
-
-
-async def uncommitted_work_in(git: Git, merged: Merged, target: str, snapshots: Collection[str]) -> list[str]:
-    """List the files in which a merge would carry the user's uncommitted work after all.
-
-    It does where the work has copied a snapshot's version, as a squash does. And a conflict shows the work's side,
-    with what it built on, unless the user has committed that file since.
-    """
-    found: set[str] = set()
-    conflicts = set(map(printable, merged.conflicts))
-    for snapshot in snapshots:
-        if (beneath := await git.maybe("rev-parse", "--verify", "--quiet", f"{snapshot}^")) is None:
-            continue
-        steps = (beneath, snapshot), (beneath, target), (target, await git.commit_tree(merged.tree, [], "Merge"))
-        compared = await differences(git, steps)
-        drafted, committed, landing = ({file: new for file, (_, new) in compared[each].items()} for each in steps)
-        drafts = {file: new for file, new in drafted.items() if new.mode not in (ABSENT, GITLINK)}
-        private = {file: new for file, new in drafts.items() if file not in committed}
-        blobs = {each.blob for each in private.values()}
-        for file, new in landing.items():
-            if new == private.get(file) or (file in conflicts and new.blob in blobs):
-                found.add(file)
-        for file in conflicts & drafts.keys():
-            if file in private or await git("status", "--porcelain", "--", f":(literal){drafts[file].path}"):
-                found.add(file)
-    return sorted(found)
 
 
 async def require_identity(git: Git) -> None:
@@ -212,5 +228,7 @@ async def recommit_as_user(git: Git, commits: Iterable[str], parent: str) -> str
             if not signing or error.code != Code.WORKTREE_FAILED:
                 raise
             cause = error.failure.message.partition("\n")[2]
-            raise WorkflowError(Code.LAND_FAILED, f"Git could not sign its commit. Unlock your key.\n{cause}") from None
+            raise WorkflowError(
+                Code.LAND_FAILED, f"Git could not sign its commit. Is your key there, and unlocked?\n{cause}"
+            ) from None
     return parent

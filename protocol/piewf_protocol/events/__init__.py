@@ -91,10 +91,14 @@ Event = (
     | WorktreeCommitted
     | WorktreeSaved
     | WorktreeLanded
+    | WorktreeCheckFailed
     | WorktreeDropped
     | WorktreeRestored
     | ArtifactsKept
 )
+
+Shared = WorktreeLanded | WorktreeCheckFailed | WorktreeDropped | WorktreeRestored
+"""The events that every run that has a worktree logs, whether it has ended or not."""
 
 
 Relayed = (

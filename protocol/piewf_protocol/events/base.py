@@ -7,7 +7,7 @@ from msgspec import field
 from piewf_protocol.base import Dialect, Json, Message
 from piewf_protocol.budget import Usage
 from piewf_protocol.graph import ShellCommand
-from piewf_protocol.landing import Landed
+from piewf_protocol.landing import Landed, LastCommand
 from piewf_protocol.settings import SessionTools, Settings
 
 
@@ -175,8 +175,17 @@ class Worktree(Message, frozen=True):
     """Its latest landing, unless it has been committed to since."""
     carried: Landed | None = None
     """Its latest landing in any case, whose changes the next one leaves out."""
+    carried_from: str | None = None
+    """Its `tip` when that landed. A landing may have mended and rebased it since this run saw it."""
+    checked: LastCommand | None = None
+    """Its last command, if that ran in another run or was a landing's check."""
     dropped: bool = False
     """Whether its folder and its branch are removed. Using it again checks it out anew."""
+
+    @property
+    def latest(self) -> str:
+        """Its last commit, which is not `tip` if another run has changed it and landed that."""
+        return self.landed.tip if self.landed else self.tip
 
 
 class WorktreeStart(Message, frozen=True):

@@ -11,7 +11,7 @@ from piewf_protocol.events.base import (
     Worktree,
     WorktreeStart,
 )
-from piewf_protocol.landing import Landed
+from piewf_protocol.landing import Landed, LastCommand
 from piewf_protocol.scope import Scope
 
 
@@ -89,6 +89,13 @@ class WorktreeLanded(BaseEvent, frozen=True, kw_only=True, tag="worktree.landed"
     landed: Landed
     has_more: bool = False
     """Whether it was committed to while it landed, and so has work that has not."""
+
+
+class WorktreeCheckFailed(BaseEvent, frozen=True, kw_only=True, tag="worktree.check_failed"):
+    """A landing's check has failed on its changes. Every run that has the worktree logs this."""
+
+    name: str
+    check: LastCommand
 
 
 class WorktreeDropped(BaseEvent, frozen=True, kw_only=True, tag="worktree.dropped"):
