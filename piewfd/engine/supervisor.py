@@ -66,6 +66,8 @@ class Supervisor:
         self._tasks = tasks
         self._environments = environments
         self._watchers: dict[Callable[[Change], None], str] = {}
+        self._kept: dict[str, StoredRun] = {}
+        """The ended runs whose worktrees are being landed. A landing reads and amends them for each worktree."""
 
     @contextmanager
     def watched(self, session_id: str, watcher: Callable[[Change], None]) -> Iterator[None]:
@@ -118,8 +120,18 @@ class Supervisor:
         """Lock a run by a prefix of its ID, to change it. An inactive one stays so, unless the block wakes it."""
         run_id = prefix if prefix in self.live else (await self.archive.find(prefix)).summary.run_id
         async with self.locks.on(run_id):
-            run = self.live.get(run_id)
-            yield run.record if run else await self._open(await self.archive.find(run_id))
+            if run := self.live.get(run_id):
+                yield run.record
+            else:
+                found = await self.archive.find(run_id)
+                yield self._kept.get(run_id) or self._keep_if_landing(await self._open(found))
+
+    def _keep_if_landing(self, record: StoredRun) -> StoredRun:
+        landings = (each.record.state.created for each in self.live.values() if each.record.state.created.lands)
+        roots = {each.root for landing in landings for each in landing.borrowed}
+        if record.state.state in ENDED and any(each.root in roots for each in record.state.worktrees.values()):
+            self._kept[record.state.run_id] = record
+        return record
 
     async def wait_until_inactive(self, record: StoredRun) -> None:
         """Wait until the run is inactive, with its views written."""
@@ -132,6 +144,7 @@ class Supervisor:
             await self.wait_until_inactive(record)
         state = record.state
         is_live, change = state.run_id in self.live, Change(state.run_id, record.directory, state.seq)
+        self._kept.pop(state.run_id, None)  # If the write fails, the state is ahead of the log.
         for event in additions:
             record.journal.append(event)
         if is_live:
@@ -139,7 +152,7 @@ class Supervisor:
         async with record.journal.writing():
             await record.journal.try_durable()
         await record.journal.require_durable()
-        await self._archive(record)
+        await self._archive(self._keep_if_landing(record))
         if any(isinstance(event, events.RunMoved | events.BudgetProposed) for event in additions):
             self.services.notifier.review(record, NotifyTracker(state))
         if not all(isinstance(event, events.RunAcknowledged) for event in additions):
@@ -298,6 +311,8 @@ class Supervisor:
                 await self._archive(run.record)
             finally:
                 del self.live[state.run_id]
+                if state.created.lands:
+                    self._kept.clear()
                 run.became_inactive.set()
                 run.record.journal.progress.notify_all()
             log.info("run inactive", run=state.run_id, state=state.state)
