@@ -12,7 +12,7 @@ import msgspec
 from piewf_protocol.base import Json
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Event, OperationId, Worktree
-from piewf_protocol.results import Diff, WorktreeDiff
+from piewf_protocol.results import Diff, FileChange, WorktreeDiff
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.lineage.earlier_runs import EarlierRuns
@@ -20,8 +20,17 @@ from piewfd.engine.lineage.lineage import Lineage
 from piewfd.engine.retry.draft import superseding_retry
 from piewfd.engine.supervisor import Supervisor
 from piewfd.store import blobs
+from piewfd.system.files import name_list
 from piewfd.views.diff.history import LoggedPatch, worktree_histories
-from piewfd.views.diff.patches import combine_patches, files_in, logged_patch, notes_on_sharing, split_among
+from piewfd.views.diff.patches import (
+    combine_patches,
+    files_in,
+    files_in_numstat,
+    logged_patch,
+    notes_on_sharing,
+    split_among,
+    summed,
+)
 from piewfd.views.diff.renames import with_renames
 from piewfd.views.points import find, points_in
 from piewfd.workspaces.git import Git
@@ -65,20 +74,21 @@ async def diff_of(
         spans = await anyio.to_thread.run_sync(lambda: list(_whole_spans(worktrees, earlier_runs.history)))
     else:
         spans = await anyio.to_thread.run_sync(lambda: list(_node_spans(worktrees, earlier_runs.history, log, node)))
-    changed, notes, size = [], [], 0
+    changed, notes, size = [], list[str](), 0
     for span in spans:
-        patch = await _from_git(git, "--find-renames", *span.ends) if node is None else None
-        if patch is None:
-            logged = await anyio.to_thread.run_sync(_read, earlier_runs, span)
-            patch = await _from_log(git, span, logged)
-            notes += notes_on_sharing(logged)
-        size += len(patch)
-        if size > _PATCH_LIMIT and not stat:
-            raise _too_large(span)
-        if patch:
-            changed.append(await anyio.to_thread.run_sync(_described, span, patch, stat))
+        if stat:
+            files, patch = await _files_of(git, span, earlier_runs, notes, is_whole=node is None), None
+        else:
+            patch = await _patch_of(git, span, earlier_runs, notes, is_whole=node is None)
+            if patch is None or (size := size + len(patch)) > _PATCH_LIMIT:
+                raise _too_large(git, span)
+            files = await anyio.to_thread.run_sync(files_in, patch)
+        if files:
+            changed.append(await anyio.to_thread.run_sync(_described, span, files, patch))
     lost = [run_id[:8] for run_id in run.lineage_ids if run_id not in earlier_runs.directories]
     notes += (f"The earlier run {each} cannot be read, so its changes are left out." for each in lost)
+    if node is None:
+        notes += _notes_on_landings(git, worktrees.values())
     if node is None and run.state.state in ENDED and not await superseding_retry(run, supervisor):
         notes += await _notes_on_later_commits(git, worktrees.values())
     return Diff(changed, notes)
@@ -102,6 +112,18 @@ async def _logs_of(run: StoredRun, log: list[Event], supervisor: Supervisor) -> 
     runs.directories[run.state.run_id] = run.directory
     runs.history += log
     return runs
+
+
+def _notes_on_landings(git: Git, worktrees: Iterable[Worktree]) -> Iterator[str]:
+    """Say where a worktree was changed between the run's end and its landing, by a person or by `--resolve`."""
+    for each in worktrees:
+        if not (landed := each.landed) or landed.tip == each.tip:
+            continue
+        note = f"@{each.name} was changed before it landed, which this leaves out."
+        if landed.commit:
+            yield f"{note} For what landed: {shlex.join(['git', '-C', git.cwd, 'show', landed.commit[:12]])}"
+        else:
+            yield f"{note} After that, it had nothing that {landed.onto} lacked."
 
 
 async def _notes_on_later_commits(git: Git, worktrees: Iterable[Worktree]) -> list[str]:
@@ -148,6 +170,46 @@ def _node_spans(worktrees: dict[str, Worktree], history: list[Event], log: list[
             yield _Span(worktree, own[name])
 
 
+async def _patch_of(git: Git, span: _Span, runs: EarlierRuns, notes: list[str], *, is_whole: bool) -> bytes | None:
+    """Return a span's patch, or None if it is too large, and add to the notes."""
+    if is_whole and (patch := await _from_git(git, "--find-renames", *span.ends)) is not None:
+        return patch
+    logged = await anyio.to_thread.run_sync(_read, runs, span)
+    notes += notes_on_sharing(logged)
+    return await _from_log(git, span, logged)
+
+
+async def _files_of(git: Git, span: _Span, runs: EarlierRuns, notes: list[str], *, is_whole: bool) -> list[FileChange]:
+    """List a span's files, however large its patch is, and add to the notes."""
+    if is_whole and (files := await _counted_by_git(git, "--find-renames", *span.ends)) is not None:
+        return files
+    logged = await anyio.to_thread.run_sync(_read, runs, span)
+    notes += notes_on_sharing(logged)
+    if (combined := await _from_log(git, span, logged)) is not None:
+        return await anyio.to_thread.run_sync(files_in, combined)
+    files, uncounted = [], set[str]()
+    for step, changes in zip(span.patches, logged, strict=True):
+        names = set(changes["files"])
+        if (patch := logged_patch(changes)) is not None:
+            files += await anyio.to_thread.run_sync(files_in, patch)
+        elif (counted := await _counted_by_git(git, step.previous, step.commit)) is not None:
+            files += (each for each in counted if each.path in names)
+        else:
+            files += (FileChange(name, 0, 0) for name in names)
+            uncounted |= names
+    if uncounted:
+        notes.append(f"Not counted, since neither git nor the log has the patch: {name_list(sorted(uncounted))}")
+    return sorted(summed(files), key=lambda each: each.path)
+
+
+async def _counted_by_git(git: Git, *arguments: str) -> list[FileChange] | None:
+    try:
+        output = await git.bytes("diff-tree", "-r", "--numstat", "-z", *arguments)
+    except WorkflowError:
+        return None
+    return await anyio.to_thread.run_sync(files_in_numstat, bytes(output))
+
+
 async def _from_git(git: Git, *arguments: str) -> bytes | None:
     try:
         return bytes(await git.bytes("diff-tree", "-r", "--patch", "--binary", *arguments))
@@ -161,28 +223,28 @@ def _read(earlier_runs: EarlierRuns, span: _Span) -> list[dict[str, Json]]:
     ]
 
 
-async def _from_log(git: Git, span: _Span, logged: list[dict[str, Json]]) -> bytes:
-    """Combine the patches that the logs store. Git is asked for one that was too large for that."""
+async def _from_log(git: Git, span: _Span, logged: list[dict[str, Json]]) -> bytes | None:
+    """Combine the patches that the logs store. Git is asked for one that was too large, and None means it cannot."""
     patches = []
     for step, changes in zip(span.patches, logged, strict=True):
         if (patch := logged_patch(changes)) is None:
             whole = await _from_git(replace(git, settings=("core.abbrev=no",)), step.previous, step.commit)
             [patch] = await anyio.to_thread.run_sync(split_among, whole, [changes["files"]])
         if patch is None:
-            raise _too_large(span)
+            return None
         patches.append(patch)
     return await anyio.to_thread.run_sync(lambda: with_renames(combine_patches(patches)))
 
 
-def _described(span: _Span, patch: bytes, stat: bool) -> WorktreeDiff:
-    text = None if stat else base64.b64encode(patch).decode()
-    return WorktreeDiff(span.worktree.name, span.worktree.branch, *span.ends, files_in(patch), text)
+def _described(span: _Span, files: list[FileChange], patch: bytes | None) -> WorktreeDiff:
+    text = None if patch is None else base64.b64encode(patch).decode()
+    return WorktreeDiff(span.worktree.name, span.worktree.branch, *span.ends, files, text)
 
 
-def _too_large(span: _Span) -> WorkflowError:
-    base, tip = span.ends
+def _too_large(git: Git, span: _Span) -> WorkflowError:
+    command = shlex.join(["git", "-C", git.cwd, "diff", "--binary", *(each[:12] for each in span.ends)])
     return WorkflowError(
         Code.RPC_LIMIT_EXCEEDED,
-        f"The changes in {span.worktree.name!r} are too large: a diff may have 40 MB, and the log keeps 10 MB of a "
-        f"commit. In a repository that has them: git diff --binary {base[:12]} {tip[:12]}",
+        f"The changes in @{span.worktree.name} are too large to show: a diff may have 40 MB, and the log keeps 10 MB "
+        f"of a commit. To read them, while git has them: {command}",
     )

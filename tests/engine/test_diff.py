@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support.graphs import command, dot, node
+from tests.support.landing import fixes
 from tests.support.queries import commands, patch, stat, tree_after
 from tests.support.worktrees import PAUSE, branch_of, files_on, go_on, in_worktree, paused, root_of, with_identity
 from tests.support.world import run_in
@@ -178,3 +179,34 @@ def test_a_worktree_on_top_of_another_lands_the_work_of_both_and_nothing_that_it
     assert "theirs" in files_on(engine, branch_of(run, "b")) and stat(engine, run, "@b")[:-1] == ["b +0 -0"]
     engine.output("land", run, "@b")
     assert files_on(engine, "main") == ["README.md", "a", "b"]
+
+
+def test_a_worktree_that_was_fixed_before_it_landed_points_to_what_landed(engine):
+    with_identity(engine)
+    run = engine.ended(fixes(fixed="echo wrong > a", right="echo right > b"))
+    engine.obey("echo mended > a; git commit -qam Mend", cwd=root_of(engine, run))
+    engine.output("land", run)
+
+    shown = engine.ctl("diff", run)
+    assert "+wrong" in shown.stdout and shown.stderr.startswith("@fixed was changed before it landed")
+    assert "+mended" in engine.obey(*commands(shown.stderr, "For what landed"))
+    assert engine.ctl("diff", run, "@right").stderr == ""
+
+
+def test_the_files_of_a_diff_that_is_too_large_to_show_are_still_listed(engine):
+    write = "yes $(printf %0999d 0) | head -n 43000 > huge"
+    script = f"""await withWorktree("w", async () => {{
+        await shell("echo > small");
+        await shell("{write}", {{ label: "write" }}); }})"""
+    run = engine.ended(script)
+
+    assert stat(engine, run) == ["huge +43000 -0", "small +1 -0", "2 files changed, +43001 -0"]
+    assert stat(engine, run, "write")[:-1] == ["huge +43000 -0"]
+    refused = engine.ctl("diff", run).stderr
+    [advice] = commands(refused, "To read them")
+    assert refused.startswith("RPC_LIMIT_EXCEEDED")
+    assert engine.obey(f"{advice} --name-only", cwd=engine.root).split() == ["huge", "small"]
+
+    shutil.rmtree(engine.project / ".git")
+    assert stat(engine, run)[:-1] == ["huge +0 -0", "small +1 -0"]
+    assert engine.ctl("diff", run, "--stat").stderr.endswith("neither git nor the log has the patch: huge\n")

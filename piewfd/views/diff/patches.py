@@ -109,6 +109,27 @@ def files_in(patch: bytes) -> list[FileChange]:
     return list(totals.values())
 
 
+def files_in_numstat(output: bytes) -> list[FileChange]:
+    """Parse the output of git's `--numstat -z`."""
+    files, fields = [], iter(output.decode(errors="replace").split("\0")[:-1])
+    for field in fields:
+        added, removed, path = field.split("\t", 2)
+        old_path, path = (None, path) if path else (next(fields), next(fields))
+        counts = (0, 0) if added == "-" else (int(added), int(removed))
+        files.append(FileChange(path, *counts, added == "-", old_path))
+    return files
+
+
+def summed(changes: Iterable[FileChange]) -> list[FileChange]:
+    """Add up the changes to each file."""
+    totals: dict[str, FileChange] = {}
+    for each in changes:
+        so_far = totals.get(each.path, FileChange(each.path, 0, 0))
+        added, removed = so_far.added + each.added, so_far.removed + each.removed
+        totals[each.path] = FileChange(each.path, added, removed, so_far.binary or each.binary, each.old_path)
+    return list(totals.values())
+
+
 def combine_patches(patches: Iterable[bytes]) -> bytes:
     """Combine patches into one. If only concatenated, `git apply` would keep a file that is changed, then deleted."""
     by_file: defaultdict[bytes, list[FilePatch]] = defaultdict(list)
