@@ -43,7 +43,8 @@ def test_a_bad_branch_is_dropped_alone_and_its_diff_outlives_it(engine):
     assert (dropped(engine, run), our_refs(engine)) == (["a"], [f"refs/heads/{branch_of(run, 'b')}"])
     assert [Path(each.path).exists() for each in before.worktrees] == [False, True]
 
-    assert engine.output("drop", run, "--force", "b", "a").splitlines() == ["Dropped @b.", "Dropped @a."]
+    assert engine.output("drop", run, "--force", "b", "a").splitlines() == ["Dropped @b.", "@a was gone already."]
+    assert engine.output("drop", run).strip() == "The run has no worktree left to drop."
     assert our_refs(engine) == list(engine.project.glob(".git/**/piewf")) == []
     assert len(engine.events(run, "worktree.dropped")) == 2
     prune(engine)

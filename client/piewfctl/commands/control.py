@@ -71,8 +71,11 @@ def drop(client: Client, options: Namespace) -> int:
             print(printable(f"Dropped @{each.name}."))
         else:
             tell(f"Kept @{each.name}: {each.reason}")
-    if not outcomes:
-        print("The run has no worktree.")
+    reported = {spelling for each in outcomes for spelling in (each.name, f"@{each.name}")}
+    for name in (each for each in options.worktrees if each not in reported):
+        print(printable(f"@{name.removeprefix('@')} was gone already."))
+    if not outcomes and not options.worktrees:
+        print("The run has no worktree left to drop.")
     return int(not all(each.dropped for each in outcomes))
 
 

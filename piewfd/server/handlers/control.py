@@ -119,7 +119,10 @@ async def delete(request: methods.Delete, peer: Peer, supervisor: Supervisor) ->
 
 
 async def drop(request: methods.Drop, peer: Peer, supervisor: Supervisor) -> list[Dropped]:
-    """Drop some or all of an ended run's worktrees. One that is kept is reported in the result, not as an error."""
+    """Drop some or all of an ended run's worktrees.
+
+    One that is kept is reported in the result, not as an error. One that was gone already is left out.
+    """
     caller, run = await peer.caller(request.context), await supervisor.open(request.run_id)
     state = run.state
     require_owner(state, request.context, "drop")
@@ -131,12 +134,14 @@ async def drop(request: methods.Drop, peer: Peer, supervisor: Supervisor) -> lis
     chosen = worktrees_named(
         state, request.worktrees or [name for name, each in state.worktrees.items() if not each.scratch]
     )
+    gone = {each.name for each in chosen if each.dropped}  # A crash may have left something of these to remove.
     dropper = Dropper(run, caller.env, supervisor, supervisor.services)
     await dropper.drop_scratch()
     verdicts = await dropper.drop((each.name for each in chosen), force=request.force)
     return [
         Dropped(name, not each.reasons, each.explain(state, name), [] if each.users else each.losses)
         for name, each in verdicts.items()
+        if each.reasons or name not in gone
     ]
 
 
