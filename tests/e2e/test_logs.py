@@ -4,6 +4,7 @@ import json
 
 from piewf_protocol.methods import GetArtifact
 from tests.support.graphs import configured
+from tests.support.landing import fixed, hook, land
 
 
 def test_commands_are_followed_line_by_line_and_can_be_read_again_afterwards(world, gate):
@@ -78,3 +79,16 @@ def test_a_secret_that_a_graph_gives_a_command_is_not_shown_while_it_runs(world,
     assert "› key $DEPLOY_KEY" in world.output("watch", run, "--once")
     gate.open()
     assert logs.stdout.read() == "again $DEPLOY_KEY\n"
+
+
+def test_a_landings_output_is_titled_by_the_worktree_that_lands_and_has_none_of_gits_own(world):
+    run = fixed(world, sneaky="touch new")
+    hook(world, "pre-commit", "echo hooked")
+    world.settings({"worktreeSetup": "echo ready"})
+    landing = land(world, run, check="echo fine").run_id
+
+    assert world.output("logs", landing).splitlines() == [
+        "worktreeSetup (sneaky) | ready",
+        "@sneaky: git commit | hooked",
+        "@sneaky: echo fine | fine",
+    ]

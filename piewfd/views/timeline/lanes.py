@@ -87,6 +87,8 @@ def lane_of(row: Row, history: OperationHistory | None, grouping: Grouping, now:
 def _segment_kind(operation: Operation) -> SegmentKind:
     if operation.state == "queued" and not operation.question_name:
         return "queued"
+    if operation.request.kind == "land":  # Its children are its own steps, and most of them have no lane.
+        return "running"
     is_working = operation.state == "running" and not (operation.only_waits or operation.wait_until)
     return "running" if is_working else "waiting"
 

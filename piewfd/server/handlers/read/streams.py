@@ -13,17 +13,19 @@ import msgspec
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.methods import GetArtifact, Subscribe
 from piewf_protocol.results import Delivered, EventNotice
-from piewf_protocol.scope import scope_path
+from piewf_protocol.scope import scope_path, setup_title
 from piewf_protocol.tree import STREAMS, Awaited, Mark, Printed, Stream
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.live.run import Run
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.operation import Operation
+from piewfd.model.state import RunState
 from piewfd.server.peer import Peer
 from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.capture import Output
 from piewfd.system.secrets import redact_output
+from piewfd.views.status.landing import is_landings_git, landing_of
 
 _OUTPUT_POLL_SECONDS = 0.05
 _MOST_LISTED = 20
@@ -85,11 +87,15 @@ def _number(command: Operation) -> str:
 def _no_such_command(run: StoredRun, name: str) -> str:
     if not (commands := [each for each in run.state.operations.values() if each.shown_kind == "shell"]):
         return f"The run has no command. For an agent: piewfctl transcript {run.state.short_id} AGENT"
-    listed = "\n".join(f"{_number(each):>4}  {each.state:<9}  {_title(each)}" for each in commands[-_MOST_LISTED:])
+    listed = "\n".join(
+        f"{_number(each):>4}  {each.state:<9}  {_title(run.state, each)}" for each in commands[-_MOST_LISTED:]
+    )
     return f"The run has no command {name!r}. Give a number:\n{listed}"
 
 
-def _title(command: Operation) -> str:
+def _title(run: RunState, command: Operation) -> str:
+    if landing := landing_of(run, command):  # The name of its scratch worktree would say less, at greater length.
+        return setup_title(landing.title) if command.is_setup else f"@{landing.title}: {command.caption}"
     place = "/".join(command.structural_path) or ("" if command.is_setup else scope_path(command.request.scope))
     return command.caption if place in ("", command.caption) else f"{place}: {command.caption}"
 
@@ -141,7 +147,9 @@ class _CommandFollower:
             pieces = await self._stored(run)
         else:
             return []
-        notice = partial(Printed, command.path, _title(command), sole=sole)
+        if is_landings_git(run.state, command):
+            pieces.pop("stdout", None)
+        notice = partial(Printed, command.path, _title(run.state, command), sole=sole)
         notices = [notice(self.mark, stream, text) for stream, text in self._unseen(pieces)]
         if has_ended:
             self.mark = msgspec.structs.replace(self.mark, ended=True)
