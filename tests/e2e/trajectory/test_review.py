@@ -55,6 +55,32 @@ def test_a_checkpoint_shows_all_of_a_long_diff_and_of_a_long_context(world, page
     expect(page.locator(".file header span")).to_have_text(["other.txt"])
 
 
+def test_a_diff_hides_nothing_that_would_land(world, page):
+    world.obey(r"printf 'a\r\nb\r\n' > dos; echo a | tee unix link > old; echo b > old")
+    world.commit("Add files")
+    edits = [
+        r"printf 'bidi \342\200\256evil\nsafe()\rhidden()\nzero\342\200\213width\n' > $(printf 'z\342\200\256txt.exe')",
+        r"printf 'a\r\nc\r\n' > dos; printf 'a\r\n' > unix",
+        "chmod +x README.md; rm old; ln -sf /etc link",
+    ]
+    page.goto(address(world, world.ended(fixes(w="; ".join(edits)))))
+    tab(page, "Changes").click()
+
+    names = ["README.md", "dos", "link", "old", "unix", "z<U+202E>txt.exe"]
+    expect(page.locator(".file header span")).to_have_text(names)
+    marks = ["file → executable", "CRLF", "deleted file, new symlink", "deleted file", "new file"]
+    expect(page.locator(".file header em")).to_have_text(marks)
+    added = ["+c", "+/etc", "+a<U+000D>", "+bidi <U+202E>evil", "+safe()<U+000D>hidden()", "+zero<U+200B>width"]
+    expect(page.locator(".line.added span")).to_have_text(added)
+
+
+def test_a_diff_that_is_too_large_to_show_lists_its_files(world, page):
+    page.goto(address(world, world.ended(fixes(w="yes $(printf %0999d 0) | head -n 43000 > huge"))))
+    tab(page, "Changes").click()
+    expect(page.locator(".file header")).to_have_text(["huge+43,000\N{MINUS SIGN}0"])
+    expect(page.locator(".diff .note")).to_contain_text("too large to show")
+
+
 def test_a_gate_of_a_graph_shows_the_changes_so_far(world, page):
     graph = dot(command("write", "echo new > new.txt") + "gate [shape=hexagon]; start -> write -> gate -> exit")
     page.goto(address(world, world.launch(graph)))
@@ -77,13 +103,16 @@ def test_work_is_landed_behind_a_check_and_what_fails_it_is_dropped(world, page)
     expect(page.locator(".byline")).to_contain_text(f"lands {run[:8]}")
     expect(page.locator("#head .pill")).to_have_text("Completed")
     expect(page.locator(".row .name")).to_have_text(["land @good", "$ git commit", f"$ {check}"])
+    expect(page.locator('[data-kind="land"] .bar.running')).to_have_count(1)
+    expect(page.locator(".row .bar.waiting")).to_have_count(0)
     assert world.lines("good.txt") == ["1"]
     followed = world.output("watch", page.url.rpartition("=")[2])
-    assert "start   land @good\nstart   $ git commit (good)\n" in followed and "└ ✓ land @good  2/2" in followed
+    assert "start   land @good\nstart   $ git commit\n" in followed and "└ ✓ land @good  2/2" in followed
 
     page.goto(changes)
     tab(page, "Changes").click()
     expect(worktree(page, "good")).to_contain_text(f"On {main} as {world.git('rev-parse', 'HEAD')[:8]}")
+    expect(worktree(page, "good")).not_to_contain_text("unchecked")
     expect(worktree(page, "good").locator(".button")).to_have_count(0)
     click(page, "Land all")
     expect(page.get_by_label("Check command")).to_have_value(check)
@@ -100,6 +129,14 @@ def test_work_is_landed_behind_a_check_and_what_fails_it_is_dropped(world, page)
     assert world.git("branch", "--list", "piewf/*") == ""
     worktree(page, "bad").click()
     expect(page.locator(".line.added span")).to_have_text(["+3"])
+
+
+def test_work_that_landed_with_no_check_is_marked(world, page):
+    with_identity(world)
+    world.output("land", run := world.ended(fixes(w="touch new")))
+    page.goto(address(world, run))
+    tab(page, "Changes").click()
+    expect(worktree(page, "w")).to_contain_text(f"as {world.git('rev-parse', 'HEAD')[:8]}, unchecked")
 
 
 def test_a_drop_says_why_it_keeps_a_worktree_and_a_report_has_no_buttons(world, page):

@@ -30,6 +30,8 @@ export async function landWorktrees({ id: runId, latest }, chosen, { all } = {})
     "div.fields",
     all && h("p", `In this order: ${names.join(", ")}.`),
     failed.length > 0 && h("p.warning", `The last command failed in ${failed.join(", ")}.`),
+    all &&
+      h("p.hint", "With no check, one whose last command failed or whose last step did not complete is held back."),
     h("label", "Target branch", onto),
     h("label", "Check command", check),
     h("p.hint", "The check runs as you, on the changes as they would land. The branch moves only if it passes."),

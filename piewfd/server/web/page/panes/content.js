@@ -9,7 +9,7 @@ import { clock, plain } from "../base/text.js";
 import { call } from "../data/source.js";
 import { app, update } from "../data/state.js";
 import { drawGantt, ganttTools } from "../gantt/chart.js";
-import { diffView } from "./diff.js";
+import { diffView, fetchDiff } from "./diff.js";
 import { drawInspector } from "./inspector.js";
 import { artifactView, Reader } from "./reader.js";
 import { drawWorktrees } from "./worktrees.js";
@@ -59,7 +59,7 @@ function drawTextTab(run, tab) {
     sheet.show(subject, 0, async () => artifactView(await call("artifact", { runId, kind: "result", render: true })));
   if (tab === "changes") {
     const { worktree } = app;
-    const fetchView = async () => diffView(await call("diff", { runId, node: `@${worktree}` }), worktree);
+    const fetchView = async () => diffView(await fetchDiff(runId, `@${worktree}`), worktree);
     sheet.show(`${subject} ${worktree}`, run.latest.commits, fetchView);
   }
   if (tab === "graph") {

@@ -13,7 +13,7 @@ import { rerunLanes, steerAgent } from "../data/actions.js";
 import { call, hasEnded, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
 import { elapsed, isGroup, rowsOf, timeSpent } from "../gantt/rows.js";
-import { diffView } from "./diff.js";
+import { diffView, fetchDiff } from "./diff.js";
 import { runLink } from "./header.js";
 import { artifactView, Reader } from "./reader.js";
 
@@ -90,7 +90,7 @@ function readText(run, lane, kind) {
   const version = isPrinting ? run.latest.at : grows && run.revisions.get(lane.id);
   reading.show(`${runId} ${lane.id} ${kind}`, version, async () =>
     kind === "diff"
-      ? diffView(await call("diff", { runId, node: lane.change }))
+      ? diffView(await fetchDiff(runId, lane.change))
       : artifactView(await call("artifact", { runId, kind, path: lane.id, render: true })),
   );
 }

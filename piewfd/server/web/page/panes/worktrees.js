@@ -6,6 +6,7 @@ import { button } from "../base/controls.js";
 import { byId, h, patch } from "../base/dom.js";
 import { count } from "../base/formats.mjs";
 import { mark } from "../base/icons.js";
+import { revealedLine } from "../base/text.js";
 import { dropWorktree, landWorktrees } from "../data/landing.js";
 import { hasEnded, REPORT } from "../data/source.js";
 import { app, update } from "../data/state.js";
@@ -48,8 +49,8 @@ function worktreeItem(run, worktree, mayAct) {
   return h(
     "li.worktree",
     { "data-key": `${run.id} ${name}`, "aria-label": name, onclick: () => update({ worktree: name }) },
-    h("div.title", h("button.name", choice, name), worktreePill(worktree)),
-    landed && h("p.where", destination(landed)),
+    h("div.title", h("button.name", choice, revealedLine(name)), worktreePill(worktree)),
+    landed && h("p.where", destination(landed), landed.commit && !landed.check && ", unchecked"),
     lastCommand && commandEnding(lastCommand),
     mayAct && !dropped && h("div.means", buttons),
   );
@@ -75,6 +76,10 @@ function commandEnding({ title, exitCode, isStale }) {
   const ending =
     exitCode === 0 ? "passed" : typeof exitCode === "number" ? `exited with ${exitCode}` : "has not exited";
   const state = exitCode === 0 ? (isStale ? "stalled" : "completed") : exitCode ? "failed" : "queued";
-  const words = ["Its last command, ", h("code", title), `, ${ending}${isStale ? ", before later edits" : ""}`];
+  const words = [
+    "Its last command, ",
+    h("code", revealedLine(title)),
+    `, ${ending}${isStale ? ", before later edits" : ""}`,
+  ];
   return h("p.ending", mark(state), h("span", words));
 }
