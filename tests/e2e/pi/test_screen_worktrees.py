@@ -1,5 +1,6 @@
 """Reviewing, landing and dropping worktrees in `/workflow`, in the real Pi under tmux. Only the model is scripted."""
 
+import re
 from pathlib import Path
 
 from tests.support.pi import tool
@@ -75,11 +76,17 @@ def test_a_terminals_worktrees_are_read_landed_and_dropped(world):
         screen.pick("@api")
         screen.shows("Lands on  main")
         screen.pick("Land…")
-        screen.shows("Land @api on main", "empty for no check", "tab complete")
+        screen.shows("Land @api on main", "empty for no check", "↑↓/tab choose")
+        screen.press("Down", "Down")
+        screen.shows("> echo api > api.txt", "→ echo api > api.txt")
+        screen.press("Up", "Up")
+        screen.shows("test ! -e bad.txt", without=["> echo", "> test", "→ "])
         screen.press("Tab", "Enter")
         screen.shows("Check: test ! -e bad.txt")
         screen.confirm("Land @api on main?")
-        screen.shows("✓ land fixes  completed", "@api  landed on main as")
+        screen.shows(
+            "✓ land fixes  completed", "@api  landed on main as", "✓ git commit", without=["read-tree", "unchecked"]
+        )
         screen.back("esc close")
 
         screen.pick("✓ fixes")
@@ -96,6 +103,33 @@ def test_a_terminals_worktrees_are_read_landed_and_dropped(world):
         screen.shows("Dropped @bad.")
     assert not world.git("branch", "--list", "piewf/*")
     assert files_on(world, "main") == ["README.md", "api.txt", "cli.txt"]
+
+
+def test_landing_all_with_no_check_holds_back_what_failed_and_says_so_first(world):
+    with_identity(world)
+    script = """
+        await withWorktree("good", async () => { await shell("test -d ."); await shell("echo > test.txt"); });
+        await withWorktree("bad", () => shell("touch bad.txt; exit 4", { label: "unit" }));
+        await withWorktree("cut", async () => {
+            await shell("touch cut.txt");
+            await agent("Go on.\\n@fail 400 9", { label: "finish" }).catch(() => {});
+        });"""
+    world.ended(script, name="fixes")
+    with PiScreen(world, rows=36) as screen:
+        screen.open("/workflow", "fixes")
+        screen.press("Enter")
+        screen.pick("Land all…")
+        screen.shows("empty for no check")
+        screen.press("Tab")
+        screen.shows("> test -d .")
+        screen.press("C-u", "Enter")
+        screen.shows("Held back", "@bad: its last command, `unit`, failed", "@cut: its last step, `finish`, did not")
+        screen.confirm("Land @good on main?")
+        screen.shows(
+            "✗ land fixes  failed", "@good  landed on main as", ", unchecked", "@bad  changed", "@cut  changed"
+        )
+        assert not re.search("git commit.*[0-9a-f]{8}", screen.text)
+    assert files_on(world, "main") == ["README.md", "test.txt"]
 
 
 def test_the_model_lands_only_what_the_person_agrees_to(world):

@@ -49,6 +49,33 @@ def test_a_diff_is_read_in_pages_and_then_landed_and_dropped_with_consent(world,
     assert not pi.follow_ups
 
 
+def test_the_person_is_told_what_is_held_back_and_the_model_only_what_was_dropped(world, pi):
+    with_identity(world)
+    script = """await withWorktree("good", () => shell("touch good.txt"));
+        await withWorktree("bad", () => shell("touch bad.txt; false"));"""
+    run = pi.call("workflow", name="two", script=script, foreground=True)["runId"]
+
+    asked, _ = agreeing(pi, "workflow_land", runId=run)
+    landing, held_back = asked.split("Held back")
+    assert landing.startswith("Land @good on main?") and "@bad" not in landing and "@bad: its last command" in held_back
+    assert files_on(world, "main") == ["README.md", "good.txt"]
+    assert "Nothing would land" in pi.refusal("workflow_land", runId=run)
+    for arguments in {"worktrees": ["bad"]}, {"check": "true"}:
+        asked, _ = agreeing(pi, "workflow_land", confirmed=False, runId=run, **arguments)
+        assert asked.startswith("Land @bad on main?") and "Held back" not in asked
+
+    asked, dropped = agreeing(pi, "workflow_drop", runId=run)
+    assert asked.startswith("Drop @bad?")
+    assert [each["name"] for each in dropped["structuredContent"]["worktrees"]] == ["bad"]
+
+
+def test_the_person_is_shown_the_check_of_the_launch_if_the_settings_have_lost_it(world, pi):
+    world.settings({"landCheck": "make test"})
+    run = pi.call("workflow", name="one", script=in_worktree("touch new"), foreground=True)["runId"]
+    world.settings({})
+    assert "Check: make test" in agreeing(pi, "workflow_land", confirmed=False, runId=run)[0]
+
+
 def test_a_model_may_read_but_not_land_or_drop_anothers_work(world, pi):
     run = world.ended(in_worktree("echo new > new.txt"))
     assert "+new" in text(pi.result("workflow_diff", runId=run))

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { visibleWidth } from "@earendil-works/pi-tui";
 import { diffText, drawDiff } from "../../../client/pi/src/draw/diff.ts";
-import { hardWrapped, NO_COLOR } from "../../../client/pi/src/draw/text.ts";
+import { hardWrapped, NO_COLOR, revealed } from "../../../client/pi/src/draw/text.ts";
 import type { Diff, FileChange } from "../../../client/pi/src/protocol.ts";
 import { page } from "../../../client/pi/src/tools/worktrees.ts";
 
@@ -31,6 +31,10 @@ test("a line is coloured by its place in the patch, whatever it says, and a link
     ["toolDiffRemoved --- a/x", "toolDiffAdded +diff --git a/x b/x"],
   );
   assert.doesNotMatch(diffText(diff), /literal|index/);
+});
+
+test("an invisible character is shown, unless it joins an emoji", () => {
+  assert.equal(revealed("a\u200bb\u{e0041} 👩‍👩‍👧"), "a<U+200B>b<U+E0041> 👩‍👩‍👧");
 });
 
 test("wrapping loses no character and fits the width", () => {

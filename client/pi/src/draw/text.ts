@@ -34,10 +34,11 @@ export function wrapped(text: string, width: number): string[] {
   );
 }
 
-/** Makes one line safe to draw without hiding any of it: a control character becomes `␛`, `␍` or `<U+202E>`. */
+/** Makes one line safe to draw without hiding any of it: a hidden character becomes `␛`, `␍` or `<U+202E>`. */
 export function revealed(line: string, tab = "    "): string {
-  return line.replace(/[\p{Cc}\p{Cs}\p{Bidi_Control}\u2028\u2029]/gu, (character) => {
-    const code = character.charCodeAt(0);
+  // The two joiners stay, since emoji and some scripts need them.
+  return line.replace(/(?!\u200c|\u200d)[\p{Cc}\p{Cs}\p{Cf}\u2028\u2029]/gu, (character) => {
+    const code = character.codePointAt(0) ?? 0;
     if (character === "\t") return tab;
     return code < 0x20 ? String.fromCharCode(0x2400 + code) : `<U+${code.toString(16).toUpperCase().padStart(4, "0")}>`;
   });

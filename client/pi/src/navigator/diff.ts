@@ -1,6 +1,6 @@
 /** Fetches a worktree's diff, and shows it in a pager. */
 
-import { messageOf } from "../daemon/errors.ts";
+import { messageOf, WorkflowError } from "../daemon/errors.ts";
 import { diffText, drawDiff } from "../draw/diff.ts";
 import { byWidth, joined, oneLine } from "../draw/text.ts";
 import type { Diff, Summary } from "../protocol.ts";
@@ -16,7 +16,8 @@ export async function fetchDiff(session: Session, run: Summary, worktree: string
     return await session.call("diff", request);
   } catch (error) {
     const names = await session.call("diff", { ...request, stat: true }).catch(() => undefined);
-    return { worktrees: names?.worktrees ?? [], notes: [messageOf(error)] };
+    const why = error instanceof WorkflowError ? error.failure.message : messageOf(error);
+    return { worktrees: names?.worktrees ?? [], notes: [why, ...(names?.notes ?? [])] };
   }
 }
 

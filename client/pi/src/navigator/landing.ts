@@ -1,9 +1,10 @@
 /** The actions on a run's worktrees, and the dialogs in which the user agrees to land or drop them. */
 
+import { WorkflowError } from "../daemon/errors.ts";
 import { changeSummary } from "../draw/diff.ts";
 import { flatten } from "../draw/rows.ts";
 import { joined, oneLine } from "../draw/text.ts";
-import { hasWork, toLand } from "../draw/worktrees.ts";
+import { hasWork, toLand, whyHeldBack } from "../draw/worktrees.ts";
 import type { Land, Summary, Tree, WorktreeSummary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
@@ -11,10 +12,12 @@ import type { Action, ActionTarget } from "./action.ts";
 import { fetchDiff, showDiff } from "./diff.ts";
 import { choose, confirm, promptLine, requireText } from "./prompts.ts";
 
-type LandOptions = Pick<Land, "onto" | "check" | "resolve" | "pr" | "message">;
+type LandOptions = Pick<Land, "worktrees" | "onto" | "check" | "resolve" | "pr" | "message">;
 
 /** A node has only this much of its command. */
 const COMMAND_LENGTH = 500;
+
+const CHECK_COMMAND = /\b(\w*tests?|\w*check|\w*lint|r?spec|verify|jest|mocha|phpunit|tox|mypy|tsc)\b/;
 
 export function diffAction({ session, tree: { run } }: ActionTarget, worktree: WorktreeSummary): Action | false {
   const { name, changed } = worktree;
@@ -23,15 +26,15 @@ export function diffAction({ session, tree: { run } }: ActionTarget, worktree: W
 }
 
 export function landAction(target: ActionTarget, worktree: WorktreeSummary): Action | false {
-  const run = () => land(target, [worktree]);
+  const run = () => land(target, [worktree.name]);
   return hasEnded(target.tree.run.state) && hasWork(worktree) && { label: "Land…", run };
 }
 
 export function landAllAction(target: ActionTarget): Action | false {
-  const worktrees = toLand(target.tree.worktrees);
-  const label = worktrees.length > 1 ? "Land all…" : `Land @${worktrees[0]?.name}…`;
-  const { run, lands } = target.tree;
-  return hasEnded(run.state) && !lands && worktrees.length > 0 && { label, run: () => land(target, worktrees) };
+  const [first, second] = toLand(target.tree.worktrees);
+  if (!first || target.tree.lands || !hasEnded(target.tree.run.state)) return false;
+  if (second) return { label: "Land all…", run: () => land(target, []) };
+  return { label: `Land @${first.name}…`, run: () => land(target, [first.name]) };
 }
 
 export function dropAction({ session, tree }: ActionTarget, worktree: WorktreeSummary): Action | false {
@@ -54,12 +57,12 @@ export function dropAction({ session, tree }: ActionTarget, worktree: WorktreeSu
   return hasEnded(tree.run.state) && !worktree.dropped && { label: "Drop…", run };
 }
 
-/** Asks for the check and for consent, starts the landing, and goes to its run. */
-async function land({ session, tree: shown, goTo }: ActionTarget, chosen: WorktreeSummary[]): Promise<void> {
-  // A landing only borrows its worktrees, and does not know how their commands ended.
+/** Asks for the check and for consent, starts the landing, and goes to its run. No names means all. */
+async function land({ session, tree: shown, goTo }: ActionTarget, names: string[]): Promise<void> {
+  // A landing only borrows its worktrees, and does not have the commands that ran in them.
   const tree = shown.lands ? await session.call("tree", { runId: shown.lands }) : shown;
-  const worktrees = chosen.map((each) => tree.worktrees?.find(({ name }) => name === each.name) ?? each);
-  const options: LandOptions = {};
+  const worktrees = (tree.worktrees ?? []).filter((each) => (names.length ? names.includes(each.name) : each.landable));
+  const options: LandOptions = { worktrees: names };
   if (worktrees.some((each) => !each.launchBranch)) {
     options.onto = await askForBranch(session, "");
     if (options.onto === undefined) return;
@@ -81,7 +84,7 @@ async function land({ session, tree: shown, goTo }: ActionTarget, chosen: Worktr
     if (!how) return;
     if (how === "branch") options.onto = (await askForBranch(session, options.onto ?? "")) ?? options.onto;
     else {
-      const request = { runId: tree.run.runId, worktrees: worktrees.map(({ name }) => name), ...options, ...how };
+      const request = { runId: tree.run.runId, ...options, ...how };
       return goTo(
         (await session.call("land", { ...request, foreground: false, context: session.userContext(tree.run) })).runId,
       );
@@ -103,22 +106,27 @@ async function askForCheck(session: Session, tree: Tree, worktrees: WorktreeSumm
     title: `Land ${subject(worktrees, options)}`,
     text: `Which command must pass before the branch moves? Leave it empty for ${configured ? "the landCheck setting" : "no check"}.`,
     value: known,
-    suggest: (typed) => commands.filter((command) => command.startsWith(typed) && command !== typed),
+    suggest: (typed) => commands.filter((each) => each !== typed && (typed === known || each.startsWith(typed))),
     accept: (typed) => (typed === oneLine(known) ? known : typed || (configured ?? "")),
   });
 }
 
-/** Reads the `landCheck` setting of the run's folder. */
+/** Reads the `landCheck` setting of the run's folder, or else the one that the run was launched with. */
 export async function configuredCheck(session: Session, run: Summary): Promise<string | undefined> {
   const { settings } = await session.call("catalog", { context: { ...session.userContext(run), cwd: run.cwd } });
-  return typeof settings.landCheck === "string" ? settings.landCheck : undefined;
+  if (typeof settings.landCheck === "string" && settings.landCheck) return settings.landCheck;
+  return (await session.call("trajectory.timeline", { runId: run.runId, after: Number.MAX_SAFE_INTEGER })).landCheck;
 }
 
-/** Lists the commands that ran in the worktrees, the latest first, except those that a line cannot hold exactly. */
+/** Lists the worktrees' commands that a line can hold exactly: tests and linters first, and otherwise the latest. */
 function commandsIn(tree: Tree, worktrees: WorktreeSummary[]): string[] {
   const names = new Set<string | undefined>(worktrees.map(({ name }) => name));
   const commands = flatten(tree.nodes).flatMap(({ node }) => (names.has(node.worktree) && node.command) || []);
-  return [...new Set(commands.reverse())].filter((each) => each === oneLine(each) && each.length < COMMAND_LENGTH);
+  const exact = [...new Set(commands.reverse())].filter(
+    (each) => each === oneLine(each) && each.length < COMMAND_LENGTH,
+  );
+  const isCheck = (command: string) => Number(CHECK_COMMAND.test(command.split(">")[0] ?? ""));
+  return exact.sort((a, b) => isCheck(b) - isCheck(a));
 }
 
 function subject(worktrees: WorktreeSummary[], { onto }: LandOptions): string {
@@ -130,14 +138,14 @@ function nameOrCount(worktrees: WorktreeSummary[]): string {
   return worktrees.length === 1 ? `@${worktrees[0]?.name}` : `${worktrees.length} worktrees`;
 }
 
-/** Builds the question that the user must agree to before a landing starts. */
-export async function describeLanding(
-  session: Session,
-  tree: Tree,
-  worktrees: WorktreeSummary[],
-  options: LandOptions,
-) {
+/** Builds the question that the user must agree to before a landing starts. Throws if nothing would land. */
+export async function describeLanding(session: Session, tree: Tree, chosen: WorktreeSummary[], options: LandOptions) {
   const { check, pr, resolve, message } = options;
+  const reasons = chosen.map((each) => (check || options.worktrees?.length ? undefined : whyHeldBack(tree, each)));
+  const worktrees = chosen.filter((_, index) => !reasons[index]);
+  const held = chosen.flatMap(({ name }, index) => (reasons[index] ? oneLine(`@${name}: ${reasons[index]}`) : []));
+  const heldBack = held.length > 0 && ["Held back, unless you give a check or land it by name:", ...held].join("\n");
+  if (!worktrees.length) throw new WorkflowError({ code: "LAND_FAILED", message: `Nothing would land. ${heldBack}` });
   const terms = [
     pr && "This pushes the changes to the remote, where others can see them.",
     check ? `Check: ${check}` : "No check will run.",
@@ -146,7 +154,7 @@ export async function describeLanding(
   ];
   return {
     title: `${pr ? "Open a pull request for" : "Land"} ${subject(worktrees, options)}?`,
-    text: `${joined(terms, "\n")}\n\n${await listing(session, tree, worktrees)}`,
+    text: joined([joined(terms, "\n"), await listing(session, tree, worktrees), heldBack], "\n\n"),
   };
 }
 

@@ -10,6 +10,8 @@ import { Cursor, Viewport } from "./scrolling.ts";
 /** An unprompted dialog ignores keys for this long, because they were meant for what was on the screen before. */
 const INPUT_DELAY_MS = 500;
 
+const SUGGESTION_ROWS = 5;
+
 /** A list of options to choose from. Escape codes are removed from its text before it is drawn. */
 export interface Choice<T> {
   title: string;
@@ -98,30 +100,50 @@ interface Field<T> {
 
 interface LineField<T> extends Field<T> {
   value?: string;
-  /** Returns completions. Tab accepts the first. */
+  /** Returns completions for what was typed, the likeliest first. The arrow keys and Tab put one in the field. */
   suggest?(text: string): string[];
 }
 
 export function promptLine<T>(session: Session, field: LineField<T>, options: ScreenOptions = {}) {
   return showScreen<T>(session, options, ({ theme, close, runAction }) => {
     const input = new Input();
-    const suggestions = () => field.suggest?.(input.getValue()).slice(0, 5).map(oneLine) ?? [];
+    let [typed, picked] = [oneLine(field.value ?? ""), 0]; // 0 is the typed text, and the suggestions follow it.
+    const suggestions = () => field.suggest?.(typed).map(oneLine) ?? [];
+    const pick = (step: number) => {
+      const texts = [typed, ...suggestions()];
+      picked = (picked + step + texts.length) % texts.length;
+      input.setValue("");
+      input.handleInput(`\x1b[200~${texts[picked]}\x1b[201~`); // A paste, unlike `setValue`, moves the cursor.
+    };
+    const rows = (width: number) => {
+      const top = Math.max(picked - SUGGESTION_ROWS, 0);
+      return suggestions()
+        .slice(top, top + SUGGESTION_ROWS)
+        .map((text, index) =>
+          listRow(top + index + 1 === picked, theme, Math.min(width, 78), () => theme.fg("muted", text)),
+        );
+    };
     input.focused = true;
-    input.setValue(oneLine(field.value ?? ""));
+    pick(0);
     return {
       takesText: true,
       title: () => theme.bold(oneLine(field.title)),
       body: (_, width, height) => [
         ...(field.text ? [...wrapped(field.text, width).slice(0, height - 2), ""] : []),
         ...input.render(width),
-        ...suggestions().map((suggestion, index) => theme.fg(index ? "dim" : "accent", `  ${suggestion}`)),
+        ...rows(width),
       ],
-      hints: () => ({ tab: suggestions().length > 0 && "complete", enter: "confirm", esc: "back" }),
+      hints: () => ({ "↑↓/tab": suggestions().length > 0 && "choose", enter: "confirm", esc: "back" }),
       press(key, data) {
         if (key === "cancel") close();
         else if (key === "confirm") runAction(async () => close(await field.accept(input.getValue().trim())));
-        else if (matchesKey(data, "tab")) input.setValue(suggestions()[0] ?? input.getValue());
-        else input.handleInput(data);
+        else if (key === "down" || matchesKey(data, "tab")) pick(1);
+        else if (key === "up" || matchesKey(data, "shift+tab")) pick(-1);
+        else {
+          const before = input.getValue();
+          input.handleInput(data);
+          if (input.getValue() !== before) [typed, picked] = [input.getValue(), 0];
+        }
       },
     };
   });

@@ -32,7 +32,7 @@ export const WORKTREE_TOOLS: Handlers<WorktreeTool> = {
     if (needsConsent(tree, chosen, invocation)) {
       const { configuredCheck, describeLanding } = await import("../navigator/landing.ts");
       options.check ??= await configuredCheck(session, tree.run); // What the user agrees to is what runs.
-      const question = await describeLanding(session, tree, chosen, options);
+      const question = await describeLanding(session, tree, chosen, { ...options, worktrees: names });
       await requireConsent(question, options.pr ? "Push, and open it" : "Land", invocation);
     }
     const request = { runId, worktrees: names, ...options, foreground: true, wait: false, context: session.context() };
@@ -73,8 +73,8 @@ export function page(text: string, offset: number, callFor: (offset: number) => 
 
 /** Fetches a run or, for a landing, the run that it lands. */
 async function sourceOf(runId: string, { session, signal }: Invocation): Promise<Tree> {
-  const tree = await session.call("tree", { runId, limit: 0 }, signal);
-  return tree.lands ? session.call("tree", { runId: tree.lands, limit: 0 }, signal) : tree;
+  const tree = await session.call("tree", { runId }, signal);
+  return tree.lands ? session.call("tree", { runId: tree.lands }, signal) : tree;
 }
 
 function bare(name: string): string {
