@@ -186,11 +186,19 @@ class RunState(msgspec.Struct):
         parent = self.operations.get(request.parent or "")
         return parent if parent and parent.is_agent else None
 
+    def landing_of(self, operation: Operation) -> Operation | None:
+        """Return the `land` operation that asked for this one, if any did."""
+        parent = self.operations.get(operation.request.parent or "")
+        return parent if parent and parent.request.kind == "land" else None
+
     def is_own_command(self, operation: Operation) -> bool:
         """Tell whether an operation is a command of the workflow's, and not a graph's hook or a landing's step."""
-        request, parent = operation.request, self.operations.get(operation.request.parent or "")
-        is_step = parent is not None and parent.request.kind == "land"
-        return request.kind == "shell" and request.scope[-1].kind != "hook" and not is_step
+        request = operation.request
+        return request.kind == "shell" and request.scope[-1].kind != "hook" and not self.landing_of(operation)
+
+    def is_landings_git(self, operation: Operation) -> bool:
+        """Tell whether an operation is a landing's own git command. That has a label, and a check has none."""
+        return operation.request.kind == "shell" and bool(operation.request.label and self.landing_of(operation))
 
     def position_before(self, request: events.OperationRequested) -> events.TranscriptPosition | None:
         """Return where in the transcript a handle's turn begins. A turn that failed is left out of the conversation."""

@@ -11,7 +11,7 @@ from piewf_protocol.results import Advice
 from piewf_protocol.states import ENDED
 from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
-from piewfd.views.worktrees import common_last_command, default_target, landable, last_commands
+from piewfd.views.worktrees import common_last_command, default_target, held_back, landable, last_commands
 
 _SCRIPT_FAULTS = {Code.SCRIPT_ERROR, Code.INVALID_SCHEMA, Code.INVALID_SYNTAX, Code.DUPLICATE_NAME}
 _SCRIPT_FAULTS_OUTSIDE_CALLS = {Code.INVALID_METADATA, Code.RPC_LIMIT_EXCEEDED}
@@ -122,8 +122,7 @@ def _landing_advice(run: RunState, overtaken_by: str | None) -> Iterator[Advice]
         purpose = f"Its worktrees have passed to the retry {overtaken_by}. To land or drop them, see"
         yield Advice(purpose, f"piewfctl status {overtaken_by}")
         return
-    commands = last_commands(run)
-    has_failed = run.state != "completed" or any(name in commands and commands[name].exit_code != 0 for name in names)
+    has_failed = run.state != "completed" or bool(held_back(run, last_commands(run)))
     purpose = "To land only what passes a check" if has_failed else "To land them"
     options = [] if all(default_target(run, name) for name in names) else ["--onto BRANCH"]
     if not run.config.settings.land_check:

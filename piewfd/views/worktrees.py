@@ -15,6 +15,7 @@ from piewfd.model.state import RunState
 def worktrees(run: RunState) -> list[WorktreeSummary]:
     """Summarise the run's worktrees, in the order in which it asked for them."""
     commands, to_land = last_commands(run), {each.name for each in landable(run)}
+    reasons = held_back(run, commands)
     return [
         WorktreeSummary(
             each.name,
@@ -27,6 +28,7 @@ def worktrees(run: RunState) -> list[WorktreeSummary]:
             dropped=each.dropped,
             launch_branch=default_target(run, each.name),
             landable=each.name in to_land,
+            held_back=reasons.get(each.name),
             text=_described(each, commands.get(each.name), is_borrowed_to_land=bool(run.created.lands)),
         )
         for each in in_order(run)
@@ -37,6 +39,18 @@ def landable(run: RunState) -> list[Worktree]:
     """List the worktrees that `land` takes by default. A graph's others only feed its main one."""
     waiting = [each for each in in_order(run) if not (each.landed or each.dropped)]
     return [each for each in waiting if each.name == GRAPH_WORKTREE] if run.created.compiled else waiting
+
+
+def held_back(run: RunState, commands: dict[str, LastCommand]) -> dict[str, str]:
+    """Say of each worktree that was left failing or unfinished why it lands only by name or with a check."""
+    last = {each.worktree: each for each in run.operations.values() if each.is_work and not each.request.parent}
+    reasons = {}
+    for name in (each.name for each in landable(run) if each.tip != each.base):
+        if (command := commands.get(name)) and command.exit_code != 0:
+            reasons[name] = f"its last command, `{command.title}`, failed"
+        elif (operation := last.get(name)) and not operation.value:
+            reasons[name] = f"its last step, `{operation.title}`, did not complete"
+    return reasons
 
 
 def default_target(run: RunState, name: str) -> str | None:

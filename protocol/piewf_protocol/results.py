@@ -50,6 +50,8 @@ class WorktreeSummary(Message, frozen=True):
     """The branch that it lands on by default."""
     landable: bool = False
     """Whether `land` takes it when given no names."""
+    held_back: str | None = None
+    """Why it then needs a check to land, as in "its last command, `make test`, failed"."""
     text: str = ""
     """What has become of it and how its last command ended, in words."""
 

@@ -248,7 +248,7 @@ def test_a_branch_that_is_being_rebased_is_left_alone(world):
 def test_without_a_check_a_worktree_whose_test_failed_lands_only_by_name(world):
     run = world.ended(fixes(good="touch good") + "await withWorktree('bad', () => shell('touch bad; false'));")
 
-    assert "Its last command, `touch bad; false`, failed" in land(world, run).error.message
+    assert "its last command, `touch bad; false`, failed" in land(world, run).error.message
     assert subjects(world) == ["test: good"]
     assert land(world, run, "bad").state == "completed"
 
@@ -576,7 +576,7 @@ def test_edits_that_a_person_has_not_committed_in_a_worktree_never_land(world):
     by_hand(world, run, "rm scratch; git checkout -q fix")
     assert land(world, run).state == "completed"
     by_hand(world, run, "touch more; git add more; git commit -qm 'Add more'")
-    assert land(world, run).state == "completed"
+    world.obey(world.ctl("land", run).stderr.partition("added to it since: ")[2].partition("\n")[0])
 
     assert (subjects(world), world.lines("fix")) == (["test: w", "Add more"], [])
 

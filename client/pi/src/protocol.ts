@@ -1106,5 +1106,6 @@ export interface WorktreeSummary {
   dropped?: boolean;
   launchBranch?: string;
   landable?: boolean;
+  heldBack?: string;
   text?: string;
 }

@@ -271,7 +271,7 @@ def worktree_name(word: str) -> str:
 
 def _add_worktrees(command: ArgumentParser, help: str) -> None:
     """Take worktrees' names, with or without the `@`."""
-    command.add_argument("worktrees", metavar="@NAME", nargs="*", type=worktree_name, help=help)
+    command.add_argument("worktrees", metavar="@NAME", nargs="*", default=[], type=worktree_name, help=help)
 
 
 def declare_browser(commands: Commands) -> None:

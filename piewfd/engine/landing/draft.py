@@ -1,7 +1,6 @@
 """Drafts a landing: a run that borrows an ended run's worktrees, and lands them in turn, as `land.js` says."""
 
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
 
 import anyio
@@ -14,6 +13,7 @@ from piewf_protocol.events import Choices, RunCreated, Worktree
 from piewf_protocol.methods import Land, Launch
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
+from piewfd.engine.landing import refusals
 from piewfd.engine.landing.handler import LandHandler, LandOptions, refuse_ignored_check
 from piewfd.engine.launch.context import Caller, LaunchContext, launch_context
 from piewfd.engine.launch.draft import NewRun, first_event, with_program
@@ -23,7 +23,7 @@ from piewfd.engine.retry.draft import ended_latest_of
 from piewfd.engine.supervisor import Supervisor
 from piewfd.model.state import RunState
 from piewfd.store.consent import consent_file, record_consent
-from piewfd.views.worktrees import default_target, in_order, landable, last_commands, worktrees_named
+from piewfd.views.worktrees import default_target, held_back, in_order, landable, last_commands, worktrees_named
 from piewfd.workspaces.git import Git
 from piewfd.workspaces.landing.applying import still_landed
 from piewfd.workspaces.landing.branch import LocalBranch
@@ -50,19 +50,20 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     has_check = bool(request.check or context.config.settings.land_check)
     if not has_check and context.config.trusted is not False and (check := state.config.settings.land_check):
         options, has_check = replace(options, check=check), True  # Another branch may be checked out now.
-    refused = {} if request.worktrees or has_check else dict(_untested(state, worktrees))
-    names = [each.name for each in worktrees if each.name not in refused]
+    commands = last_commands(state)
+    reasons = {} if request.worktrees or has_check else held_back(state, commands)
+    names = [each.name for each in worktrees if each.name not in reasons]
+    refused = [refusals.untested(state, name, reason) for name, reason in reasons.items()]
     budget = {"costUsd": {"hard": _DOLLARS_TO_MEND * len(names)}} if request.resolve else None
     launch = Launch(  # It is not validated, so no registered function can take the place of `land`.
         name=f"land {created.name}"[:200],
-        args={"worktrees": names, "options": msgspec.to_builtins(options), "refused": list(refused.values())},
+        args={"worktrees": names, "options": msgspec.to_builtins(options), "refused": refused},
         budget=budget if request.budget is None else request.budget,
         foreground=request.foreground,
         idempotency_key=request.idempotency_key,
     )
     policy = (await supervisor.languages.spec_of(run)).policy(created)
     steps = {policy.prepared_worktree: list(policy.prepare_steps)}
-    commands = last_commands(state)
     borrowed = [
         replace(each, preparation=steps.get(name) or each.preparation, lent_at=each.tip, checked=commands.get(name))
         for name, each in state.worktrees.items()
@@ -113,21 +114,24 @@ async def _holder(source: StoredRun, supervisor: Supervisor) -> StoredRun:
 
 
 async def _chosen(request: Land, run: RunState, context: LaunchContext) -> list[Worktree]:
-    """List the named worktrees, or else those that wait and those that have landed but may have been added to."""
+    """List the named worktrees, or else those that wait. Warn of a landed one that the user may expect too."""
     if not run.worktrees:
         why = "It is a dry run." if run.created.dry_run else f"What it changed is in {run.created.cwd} already."
         raise WorkflowError(Code.INVALID_STATE, f"The run has no worktree, so there is nothing to land. {why}")
     if request.worktrees:
         return worktrees_named(run, request.worktrees)
-    chosen = {each.name for each in landable(run)}
     for onto, landed in ({} if request.pr else _landed_by_target(run, request.onto)).items():
         git, ref = Git(run.checkout_of(landed[0]), context.catalog.env), f"refs/heads/{onto}"
         there = await still_landed(git, landed, onto, ref) if ref in await git.refs(ref) else set()
-        chosen |= {each.name for each in landed if each.name in there and not each.dropped}
-        for name in (f"@{each.name}" for each in landed if each.name not in there):
-            again = f"piewfctl land {run.short_id} {word(name)}"
-            context.warn(f"{name} has landed, but {onto} no longer has its commit. To land it again: {again}")
-    return [each for each in in_order(run) if each.name in chosen]
+        for each in landed:
+            landing = f"piewfctl land {run.short_id} {word(f'@{each.name}')}"
+            if each.name not in there:
+                context.warn(
+                    f"@{each.name} has landed, but {onto} no longer has its commit. To land it again: {landing}"
+                )
+            elif not each.dropped:
+                context.warn(f"@{each.name} has landed. To land what you have added to it since: {landing}")
+    return landable(run)
 
 
 def _landed_by_target(run: RunState, onto: str | None) -> dict[str, list[Worktree]]:
@@ -150,19 +154,3 @@ async def _check_beforehand(
     if request.onto and worktrees and not request.pr:
         git = Git(run.checkout_of(worktrees[0]), context.catalog.env)
         await LocalBranch(await Origin.locate(git, supervisor.services.git_locks), request.onto).tip()
-
-
-def _untested(run: RunState, worktrees: list[Worktree]) -> Iterator[tuple[str, str]]:
-    """Yield the name of each worktree that was left failing or unfinished, with why it is not landed unasked."""
-    commands = last_commands(run)
-    last = {each.worktree: each for each in run.operations.values() if each.is_work and not each.request.parent}
-    for name in (each.name for each in worktrees if each.tip != each.base and not each.landed):
-        if (command := commands.get(name)) and command.exit_code != 0:
-            cause = f"Its last command, `{command.title}`, failed"
-        elif (operation := last.get(name)) and not operation.value:
-            cause = f"Its last step, `{operation.title}`, did not complete"
-        else:
-            continue
-        land = f"piewfctl land {run.short_id} {word(f'@{name}')}"
-        steps = f"To check it first: {land} --check COMMAND\nTo land it as it is: {land}"
-        yield name, f"@{name} has not landed. {cause}, and there is no check.\n{steps}"

@@ -106,6 +106,12 @@ def explained(error: WorkflowError, run: RunState, name: str, options: dict[str,
     return WorkflowError(code, "\n".join([f"@{name} has not landed. {error.failure.message}", *steps]))
 
 
+def untested(run: RunState, name: str, reason: str) -> str:
+    land = _land_command(run, name, {})
+    steps = f"To check it first: {land} --check COMMAND\nTo land it as it is: {land}"
+    return f"@{name} has not landed, since {reason}, and there is no check.\n{steps}"
+
+
 def kept_warning(run: RunState, name: str, reasons: list[str]) -> str:
     force = f"piewfctl drop {_run_id(run)} {word(f'@{name}')} --force"
     return f"The worktree {name!r} has landed, but is kept: {'; '.join(reasons)}. To drop it anyway: {force}"

@@ -20,7 +20,6 @@ from piewfd.model.operation import Operation
 from piewfd.model.state import RunState
 from piewfd.views.failures.messages import brief, without_tool_output
 from piewfd.views.status.blockers import blockers, run_display_state
-from piewfd.views.status.landing import is_landings_git
 from piewfd.views.status.rows import Grouping, Row
 from piewfd.views.status.run import summary
 from piewfd.views.worktrees import worktrees
@@ -152,7 +151,7 @@ class _NodeBuilder:
                 last_line=exited.last_line if exited else self._last_lines.get(node.id),
                 exit_code=operation.exit_code if operation.command_result else None,
             )
-            if is_landings_git(self._run, operation):
+            if self._run.is_landings_git(operation):
                 node = replace(node, command=None, last_line=node.last_line if node.exit_code else None)
         elif operation.question_name and operation.value and (answer := _inline_value(operation.value)):
             node = replace(node, last_line=answer[:_TEXT_LENGTH])

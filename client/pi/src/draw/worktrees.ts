@@ -1,11 +1,7 @@
 /** Describes a run's worktrees: what has become of each one's work, and how its last command ended. */
 
-import type { LastCommand, Node, Tree, WorktreeSummary } from "../protocol.ts";
-import { isGroup } from "./rows.ts";
+import type { LastCommand, WorktreeSummary } from "../protocol.ts";
 import { clip, joined, oneLine, type Paint } from "./text.ts";
-
-/** The operations that do not act on files themselves. */
-const PASSIVE_KINDS = ["function", "land", "checkpoint", "ask", "wait"];
 
 /** Whether the worktree has changes that are neither landed nor dropped. */
 export function hasWork({ changed, landed, dropped }: WorktreeSummary): boolean {
@@ -15,20 +11,6 @@ export function hasWork({ changed, landed, dropped }: WorktreeSummary): boolean 
 /** Lists the worktrees with work that a landing takes when it is given no names. */
 export function toLand(worktrees: WorktreeSummary[] = []): WorktreeSummary[] {
   return worktrees.filter((each) => each.landable && each.changed);
-}
-
-/** Says why a landing with no names and no check holds a worktree back, if it does. The daemon has the same rule. */
-export function whyHeldBack({ nodes }: Tree, { name, changed, lastCommand }: WorktreeSummary): string | undefined {
-  if (!changed) return undefined;
-  if (lastCommand && lastCommand.exitCode !== 0) return `its last command, \`${lastCommand.title}\`, failed`;
-  const steps = stepsIn(nodes).filter(({ worktree, kind }) => worktree === name && !PASSIVE_KINDS.includes(kind));
-  const last = steps.sort((a, b) => (a.startedAt ?? Number.MAX_VALUE) - (b.startedAt ?? Number.MAX_VALUE)).at(-1);
-  return last && last.state !== "completed" ? `its last step, \`${last.title}\`, did not complete` : undefined;
-}
-
-/** Lists the operations that the program itself asked for. */
-function stepsIn(nodes: Node[] = []): Node[] {
-  return nodes.flatMap((node) => (isGroup(node) ? stepsIn(node.children) : node));
 }
 
 /** Names a worktree's state for a row. Its `text` says more. */

@@ -4,7 +4,7 @@ import { WorkflowError } from "../daemon/errors.ts";
 import { changeSummary } from "../draw/diff.ts";
 import { flatten } from "../draw/rows.ts";
 import { joined, oneLine } from "../draw/text.ts";
-import { hasWork, toLand, whyHeldBack } from "../draw/worktrees.ts";
+import { hasWork, toLand } from "../draw/worktrees.ts";
 import type { Land, Summary, Tree, WorktreeSummary } from "../protocol.ts";
 import type { Session } from "../session.ts";
 import { hasEnded } from "../states.ts";
@@ -141,7 +141,7 @@ function nameOrCount(worktrees: WorktreeSummary[]): string {
 /** Builds the question that the user must agree to before a landing starts. Throws if nothing would land. */
 export async function describeLanding(session: Session, tree: Tree, chosen: WorktreeSummary[], options: LandOptions) {
   const { check, pr, resolve, message } = options;
-  const reasons = chosen.map((each) => (check || options.worktrees?.length ? undefined : whyHeldBack(tree, each)));
+  const reasons = chosen.map((each) => (check || options.worktrees?.length ? undefined : each.heldBack));
   const worktrees = chosen.filter((_, index) => !reasons[index]);
   const held = chosen.flatMap(({ name }, index) => (reasons[index] ? oneLine(`@${name}: ${reasons[index]}`) : []));
   const heldBack = held.length > 0 && ["Held back, unless you give a check or land it by name:", ...held].join("\n");

@@ -73,8 +73,8 @@ export function page(text: string, offset: number, callFor: (offset: number) => 
 
 /** Fetches a run or, for a landing, the run that it lands. */
 async function sourceOf(runId: string, { session, signal }: Invocation): Promise<Tree> {
-  const tree = await session.call("tree", { runId }, signal);
-  return tree.lands ? session.call("tree", { runId: tree.lands }, signal) : tree;
+  const tree = await session.call("tree", { runId, limit: 0 }, signal);
+  return tree.lands ? session.call("tree", { runId: tree.lands, limit: 0 }, signal) : tree;
 }
 
 function bare(name: string): string {

@@ -25,7 +25,6 @@ from piewfd.store.layout import LOG
 from piewfd.store.logfile import Reader
 from piewfd.system.capture import Output
 from piewfd.system.secrets import redact_output
-from piewfd.views.status.landing import is_landings_git, landing_of
 
 _OUTPUT_POLL_SECONDS = 0.05
 _MOST_LISTED = 20
@@ -94,7 +93,7 @@ def _no_such_command(run: StoredRun, name: str) -> str:
 
 
 def _title(run: RunState, command: Operation) -> str:
-    if landing := landing_of(run, command):  # The name of its scratch worktree would say less, at greater length.
+    if landing := run.landing_of(command):  # The name of its scratch worktree would say less, at greater length.
         return setup_title(landing.title) if command.is_setup else f"@{landing.title}: {command.caption}"
     place = "/".join(command.structural_path) or ("" if command.is_setup else scope_path(command.request.scope))
     return command.caption if place in ("", command.caption) else f"{place}: {command.caption}"
@@ -147,7 +146,7 @@ class _CommandFollower:
             pieces = await self._stored(run)
         else:
             return []
-        if is_landings_git(run.state, command):
+        if run.state.is_landings_git(command):
             pieces.pop("stdout", None)
         notice = partial(Printed, command.path, _title(run.state, command), sole=sole)
         notices = [notice(self.mark, stream, text) for stream, text in self._unseen(pieces)]

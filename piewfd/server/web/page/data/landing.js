@@ -26,12 +26,12 @@ export async function landWorktrees({ id: runId, latest }, chosen, { all } = {})
   const onto = landingField(typed?.onto ?? launchBranch, launchBranch ?? "The branch that each was made on");
   const check = landingField(typed?.check ?? latest.landCheck, "The landCheck setting, or else none");
   const failed = chosen.filter(({ lastCommand }) => lastCommand && lastCommand.exitCode !== 0).map(({ name }) => name);
+  const held = chosen.filter(({ heldBack }) => heldBack).map(({ name }) => name);
   const body = h(
     "div.fields",
     all && h("p", `In this order: ${names.join(", ")}.`),
     failed.length > 0 && h("p.warning", `The last command failed in ${failed.join(", ")}.`),
-    all &&
-      h("p.hint", "With no check, one whose last command failed or whose last step did not complete is held back."),
+    all && held.length > 0 && h("p.hint", `Held back, unless there is a check: ${held.join(", ")}.`),
     h("label", "Target branch", onto),
     h("label", "Check command", check),
     h("p.hint", "The check runs as you, on the changes as they would land. The branch moves only if it passes."),
