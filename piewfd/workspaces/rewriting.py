@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -111,8 +111,20 @@ async def history_without(git: Git, base: str, tip: str, versions: Mapping[str, 
     start, kept = _without_changes([(each, compared[each.step]) for each in commits], versions, tip)
     if not kept:
         return start
-    stream = await anyio.to_thread.run_sync(b"".join, _import_stream(start, kept))
+    merged = {parent for commit, _ in kept for parent in commit.parents.split()[1:]}
+    whole = {each for each in merged if await _is_unaffected(git, start, each, versions)}
+    stream = await anyio.to_thread.run_sync(b"".join, _import_stream(start, kept, whole))
     return await git.with_input(stream, "fast-import", "--quiet", "--force", "--date-format=raw-permissive")
+
+
+async def _is_unaffected(git: Git, start: str, merged: str, files: Container[str]) -> bool:
+    """Tell whether a merged commit changed none of those files.
+
+    If it did, it cannot stay a parent: the history would say that its changes to them were undone on purpose, and a
+    landing would undo them on the user's branch.
+    """
+    changed = await git.maybe("diff-tree", "-r", "-z", "--name-only", "--merge-base", start, merged)
+    return changed is not None and not any(printable(each) in files for each in changed.split("\0"))
 
 
 def _without_changes(
@@ -134,13 +146,13 @@ def _without_changes(
     return start, kept[::-1]
 
 
-def _import_stream(start: str, commits: list[tuple[_Commit, list[Entry]]]) -> Iterator[bytes]:
+def _import_stream(start: str, commits: list[tuple[_Commit, list[Entry]]], whole: Container[str]) -> Iterator[bytes]:
     yield f"reset {_SCRATCH_REF}\nfrom {start}\n".encode()
     for commit, entries in commits:
         message = os.fsencode(commit.message)
         yield os.fsencode(f"commit {_SCRATCH_REF}\nmark :1\nauthor {commit.author}\ncommitter {commit.committer}\n")
         yield b"data %d\n%b\n" % (len(message), message)
-        yield from (f"merge {parent}\n".encode() for parent in commit.parents.split()[1:])
+        yield from (f"merge {parent}\n".encode() for parent in commit.parents.split()[1:] if parent in whole)
         for mode, blob, path in sorted(entries, key=lambda each: each.mode != ABSENT):
             quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
             yield (f'D "{quoted}"\n' if mode == ABSENT else f'M {mode} {blob} "{quoted}"\n').encode()
