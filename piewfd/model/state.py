@@ -290,10 +290,8 @@ class RunState(msgspec.Struct):
             case events.WorktreeSetUp():
                 self.worktrees[event.name] = replace(self.worktrees[event.name], ready=True)
             case events.WorktreeCommitted() | events.WorktreeRolledBack():
-                worktree = self.worktrees[event.name]
-                worktree = replace(
-                    worktree, landed=None, checked=(it := worktree.checked) and replace(it, is_stale=True)
-                )
+                if (worktree := self.worktrees[event.name]).checked:
+                    worktree = replace(worktree, checked=replace(worktree.checked, is_stale=True))
                 if isinstance(event, events.WorktreeRolledBack):
                     start = self.rollbacks.pop(event.name).start
                 else:
@@ -323,10 +321,9 @@ class RunState(msgspec.Struct):
     def _note_shared(self, event: events.Shared) -> None:
         worktree = self.worktrees[event.name]
         match event:
-            case events.WorktreeLanded(has_more=True):
-                worktree = replace(worktree, landed=None, carried=event.landed, checked=None)
             case events.WorktreeLanded(landed=landed):
-                worktree = replace(worktree, landed=landed, carried=landed, carried_from=worktree.tip, checked=None)
+                checked = None if worktree.tip in landed.tips else worktree.checked
+                worktree = replace(worktree, landings=[*worktree.landings, landed], checked=checked)
             case events.WorktreeCheckFailed():
                 worktree = replace(worktree, checked=event.check)
             case _:

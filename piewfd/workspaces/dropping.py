@@ -50,7 +50,7 @@ async def refs_of(origin: Origin, worktrees: Collection[Worktree]) -> dict[str, 
 
 def landed_tips(worktrees: Iterable[Worktree]) -> set[str]:
     """Return the commits whose changes have landed. Git cannot tell, since a landing squashes them."""
-    return {each.carried.tip for each in worktrees if each.carried}
+    return {landing.tip for each in worktrees for landing in each.landings}
 
 
 async def unlogged_work(ref: Ref, worktree: Worktree, logged: Collection[str]) -> str | None:

@@ -15,6 +15,12 @@ class Landed(Message, frozen=True):
     """The command that passed on that commit."""
     pull_request: str | None = None
     """Its address, if the commit went to a pull request for `onto`, and not to that branch."""
+    earlier: list[str] = []
+    """The tips that `tip` has taken the place of, as other runs know the worktree, or from before it was mended."""
+
+    @property
+    def tips(self) -> list[str]:
+        return [self.tip, *self.earlier]
 
 
 class LastCommand(Message, frozen=True):

@@ -23,6 +23,15 @@ def by_hand(world, run, command):
     world.obey(f"cd {root_of(world, run)} && {command}")
 
 
+def stacked(below, above):
+    return f"""const base = await withWorktree('a', async ({{ branch }}) => (await shell({json.dumps(below)}), branch));
+        await withWorktree('b', () => shell({json.dumps(above)}), {{ base }});"""
+
+
+def trailers(world, run, index):
+    return f"Workflow-Run: {run}\nWorkflow-Commit: {world.status(run).worktrees[index].landed.tip}"
+
+
 def with_text(world):
     world.write("text", LINES)
     world.commit("Add text")
@@ -64,7 +73,7 @@ def test_one_commit_lands_in_the_users_name_without_what_later_steps_removed(wor
         {"name": "w", "landed": True, "onto": "main", "commit": world.git("rev-parse", "main")}
     ]
 
-    assert world.git("log", "-1", "--format=%an %cn %(trailers)") == f"Test Test Workflow-Run: {run}"
+    assert world.git("log", "-1", "--format=%an %cn %(trailers)") == f"Test Test {trailers(world, run, 0)}"
     assert "sk-made-up" not in world.git("log", "--patch", "main")
     assert len(subjects(world)) == 1
 
@@ -81,8 +90,8 @@ def test_the_message_is_the_task_or_what_the_agent_committed_with_or_the_one_giv
     land(world, run, "c", message="-n '$(touch pwned)'\n\n# Why")
 
     assert subjects(world) == ["Round the median down", "Add b", "-n '$(touch pwned)'"]
-    assert world.git("log", "-1", "--format=%b", "main~") == f"It was missing.\n\nWorkflow-Run: {run}"
-    assert world.git("log", "-1", "--format=%b") == f"# Why\n\nWorkflow-Run: {run}"
+    assert world.git("log", "-1", "--format=%b", "main~") == f"It was missing.\n\n{trailers(world, run, 1)}"
+    assert world.git("log", "-1", "--format=%b") == f"# Why\n\n{trailers(world, run, 2)}"
 
 
 def test_keep_commits_lands_each_step_and_never_the_snapshot(world):
@@ -369,7 +378,7 @@ def test_work_that_builds_on_an_uncommitted_file_waits_until_that_is_committed(w
 def test_a_snapshot_that_comes_with_another_worktree_stays_out(world):
     world.write("draft", "mine\n")
     other = fixed(world, w="touch a")
-    squash = """const a = await withWorktree('a', async ({ branch }) => (await shell('touch b'), branch));
+    squash = """const a = await withWorktree('a', async ({ branch }) => (await shell('echo more >> draft'), branch));
         await withWorktree('w', () => shell(`git merge -q --squash ${a}`), { base: 'main' });"""
     squashed = world.ended(squash)
     (world.project / "draft").unlink()
@@ -434,9 +443,7 @@ def test_a_landing_goes_on_after_a_crash_though_its_worktree_is_in_use_again(wor
 
 def test_a_stacked_worktree_brings_the_work_beneath_it_once(world):
     world.write("draft", "mine\n")
-    script = """const base = await withWorktree('a', async ({ branch }) => (await shell('echo 1 > f'), branch));
-        await withWorktree('b', () => shell('echo 2 > f'), { base });"""
-    run = world.ended(script)
+    run = world.ended(stacked("echo 1 > f", "echo 2 > f"))
 
     assert land(world, run, "b", onto=world.git("branch", "side") or "side").state == "completed"
     assert land(world, run, "a", "b").state == "completed"
@@ -526,6 +533,20 @@ def test_a_retry_never_reverts_what_has_landed(world, first):
     assert files_on(world, "main") == ["README.md", "first", "kept", "precious", "second"]
 
 
+@pytest.mark.parametrize("pull", ["--no-rebase", "--rebase"])
+def test_a_rollback_beneath_a_pull_by_hand_does_not_revert_the_users_lines(world, pull):
+    with_text(world)
+    run = fixed(world, w="sed -i 1s/line/first/ text")
+    world.write("text", LINES.replace("line 20", "mine"))
+    world.write("other", "mine\n")
+    world.commit("Move on")
+    by_hand(world, run, f"git pull -q {pull} {world.project} main")
+
+    world.result(world.retry(run, script=fixes(w="sed -i 1s/line/second/ text") + "await land('w');"))
+
+    assert (world.lines("text")[0], world.lines("text")[-1], world.lines("other")) == ("second 1", "mine", ["mine"])
+
+
 @pytest.mark.parametrize("mend", ["by an agent", "by hand"])
 def test_an_older_run_does_not_undo_what_was_mended_and_landed_since(world, mend):
     script = fixes(w="touch fix bad") + "if (!(await land('w', { check: '! test -e bad' })).landed) throw 'Bad';"
@@ -590,15 +611,109 @@ def test_a_worktree_that_another_run_is_using_does_not_land(world):
     gate.open()
 
 
-def test_a_landing_that_was_undone_is_named_and_lands_again_by_name(world):
+@pytest.mark.parametrize("undo", ["git reset -q --hard main~", "git revert --no-edit main"])
+def test_a_landing_that_was_undone_is_named_and_lands_again_by_name(world, undo):
     run = fixed(world, w="touch fix")
     world.output("land", run)
-    world.git("reset", "--hard", "main~")
+    world.obey(undo)
 
-    assert "main no longer has its commit" in world.ctl("land", run).stderr
-    assert subjects(world) == []
+    assert "main no longer has it" in world.ctl("land", run).stderr
+    assert files_on(world, "main") == ["README.md"]
     assert "unchecked" in world.ctl("land", run, "@w").stderr
-    assert subjects(world) == ["test: w"]
+    assert files_on(world, "main") == ["README.md", "fix"]
+
+
+@pytest.mark.parametrize("rewrite", ["git commit -q --amend --no-edit", "git commit -qm Less; git rebase -qf --root"])
+def test_what_has_landed_does_not_land_again_once_its_commit_is_rewritten(world, rewrite):
+    run = world.ended(stacked("echo 1 > f; touch debug", "echo 2 > f"))
+    land(world, run, "a")
+    world.obey(f"git rm -q debug; GIT_COMMITTER_DATE=2001-01-01T00:00 && export GIT_COMMITTER_DATE; {rewrite}")
+
+    assert "no longer has it" not in world.ctl("land", run).stderr
+
+    assert (files_on(world, "main"), world.lines("f")) == (["README.md", "f"], ["2"])
+
+
+def test_a_hook_that_removes_the_trailers_does_not_make_work_land_twice(world):
+    hook(world, "commit-msg", 'sed -i /^Workflow-/d "$1"')
+
+    assert land(world, world.ended(stacked("echo 1 > f", "echo 2 > f"))).state == "completed"
+
+
+def test_each_target_gets_only_what_it_lacks(world):
+    world.git("branch", "release")
+    script = """for (const n of [1, 2]) {
+        await withWorktree('w', () => shell(`echo ${n} > f`));
+        for (const onto of ['main', 'main', 'release']) if (!(await land('w', { onto })).landed) throw new Error(onto);
+    }"""
+
+    world.value(script)
+
+    assert [len(subjects(world, each)) for each in ("main", "release")] == [2, 2]
+
+
+def test_work_that_another_worktree_has_merged_and_taken_out_has_not_landed(world):
+    script = """const a = await withWorktree('a', async ({ branch }) => (await shell('touch a'), branch));
+        await withWorktree('b', () => shell(`git merge -q ${a} && git revert --no-edit HEAD && touch b`));"""
+
+    land(world, world.ended(script), "b", "a")
+
+    assert files_on(world, "main") == ["README.md", "a", "b"]
+
+
+@pytest.mark.parametrize("later", ["parent", "retry"])
+def test_work_that_another_run_adds_during_the_check_is_kept_for_its_own_landing(world, later):
+    run, gate = fixed(world, w="touch old"), world.gate()
+    landing = start_landing(world, run, check=gate.command)
+    gate.reached()
+    script = fixes(w="touch new")
+    other = world.launch(script, parent_run_id=run) if later == "parent" else world.retry(run, script=script)
+    world.result(other)
+    gate.open()
+    world.result(landing)
+
+    assert not world.status(other).worktrees[0].landed and "new" in files_on(world, branch_of(run))
+    land(world, other)
+    assert (files_on(world, "main"), our_refs(world)) == (["README.md", "new", "old"], [])
+
+
+def test_a_run_does_not_land_what_a_later_one_has_added_or_miss_that_it_failed(world):
+    run = fixed(world, w="touch good")
+    child = world.ended(fixes(w="touch broken; false"), parent_run_id=run)
+    idle = world.ended("await withWorktree('w', () => 1);", parent_run_id=child)
+
+    advised = land(world, run).error.message.partition("To land it with those changes: ")[2]
+    assert advised in {f"piewfctl land {each[:8]} @w" for each in (child, idle)}
+    assert "its last command, `touch broken; false`, failed" in land(world, idle).error.message
+    assert subjects(world) == []
+
+
+def test_the_retry_of_a_landing_takes_the_worktrees_as_they_are_now(world):
+    run = fixed(world, w="touch old")
+    landing = land(world, run, check="false").run_id
+    retry = world.retry(run, script=fixes(w="touch new"))
+    world.result(retry)
+
+    assert f"piewfctl land {retry[:8]}" in refusal(world.retry, landing).message
+    assert "nothing to edit" in refusal(world.retry, landing, script="return 1;").message
+
+
+def test_a_file_that_a_person_leaves_during_the_check_is_not_mended_in(world):
+    run, gate = fixed(world, w="touch fix"), world.gate()
+    landing = start_landing(world, run, resolve=True, check=f"{gate.command}; false")
+    gate.reached()
+    by_hand(world, run, "echo TOKEN=made-up > scratch")
+    gate.open()
+
+    assert "uncommitted edits: scratch" in world.wait(landing).error.message
+
+
+def test_hooks_know_the_author(world):
+    hook(world, "prepare-commit-msg", 'echo "Signed-off-by: $GIT_AUTHOR_NAME <$GIT_AUTHOR_EMAIL>" >> "$1"')
+
+    land(world, fixed(world, w="touch fix"))
+
+    assert world.git("log", "-1", "--format=Signed-off-by: %an <%ae>") in world.git("log", "-1", "--format=%B")
 
 
 def test_a_refused_message_is_not_an_agents_job(world):

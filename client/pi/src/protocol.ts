@@ -494,6 +494,7 @@ export interface Landed {
   commit: string | null;
   check?: string;
   pullRequest?: string;
+  earlier?: string[];
 }
 
 /** A row of the timeline: a phase, a scope or an operation, grouped as in the tree. */

@@ -10,6 +10,7 @@ from piewfd.system.files import printable
 from piewfd.system.secrets import redact
 from piewfd.workspaces.changes import REBASED
 from piewfd.workspaces.landing.applying import OwnWork
+from piewfd.workspaces.landing.landed import LANDED_TIP
 from piewfd.workspaces.launch_snapshots import SNAPSHOT_SUBJECT
 
 _RUN_TRAILER = "Workflow-Run"
@@ -24,14 +25,15 @@ _TASK = re.compile(r"(?!You\b)[A-Z][a-z]+ .+")
 _ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .+)+\Z")
 
 
-def with_trailer(message: str, run_id: str) -> str:
-    """Name the run at the end of a message, in place of the trailers that only a worktree's own commits need."""
+def with_trailers(message: str, run_id: str, tip: str | None) -> str:
+    """Name the run, and the tip that lands, in place of the trailers that only a worktree's own commits need."""
     message = _without_our_trailers(message)
-    return message + ("\n" if _ENDS_IN_TRAILERS.search(message) else "\n\n") + f"{_RUN_TRAILER}: {run_id}"
+    trailers = f"{_RUN_TRAILER}: {run_id}" + (f"\n{LANDED_TIP}: {tip}" if tip else "")
+    return message + ("\n" if _ENDS_IN_TRAILERS.search(message) else "\n\n") + trailers
 
 
 def _without_our_trailers(message: str) -> str:
-    return re.sub(rf"\n({_RUN_TRAILER}|Workflow-Operation|{REBASED}): .*", "", message).rstrip()
+    return re.sub(rf"\n({_RUN_TRAILER}|Workflow-Operation|{LANDED_TIP}|{REBASED}): .*", "", message).rstrip()
 
 
 async def commit_message(run: StoredRun, worktree: Worktree, work: OwnWork, env: Mapping[str, str]) -> str:

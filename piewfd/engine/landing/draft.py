@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from piewf_protocol.commands import word
 from piewf_protocol.errors import Code, WorkflowError
 from piewf_protocol.events import Choices, RunCreated, Worktree
-from piewf_protocol.methods import Land, Launch
+from piewf_protocol.methods import Land, Launch, Retry
 from piewf_protocol.states import ENDED
 from piewfd.engine.archive.record import StoredRun
 from piewfd.engine.landing import refusals
@@ -25,8 +25,8 @@ from piewfd.model.state import RunState
 from piewfd.store.consent import consent_file, record_consent
 from piewfd.views.worktrees import default_target, held_back, in_order, landable, last_commands, worktrees_named
 from piewfd.workspaces.git import Git
-from piewfd.workspaces.landing.applying import still_landed
 from piewfd.workspaces.landing.branch import LocalBranch
+from piewfd.workspaces.landing.landed import landed_tips
 from piewfd.workspaces.origin import Origin
 
 _SCRIPT = Path(__file__).with_name("land.js").read_text("utf-8")
@@ -57,7 +57,12 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     budget = {"costUsd": {"hard": _DOLLARS_TO_MEND * len(names)}} if request.resolve else None
     launch = Launch(  # It is not validated, so no registered function can take the place of `land`.
         name=f"land {created.name}"[:200],
-        args={"worktrees": names, "options": msgspec.to_builtins(options), "refused": refused},
+        args={
+            "worktrees": names,
+            "options": msgspec.to_builtins(options),
+            "refused": refused,
+            "named": request.worktrees,
+        },
         budget=budget if request.budget is None else request.budget,
         foreground=request.foreground,
         idempotency_key=request.idempotency_key,
@@ -82,6 +87,19 @@ async def draft_landing(request: Land, source: StoredRun, caller: Caller, superv
     )
     spec = supervisor.languages.by_name["javascript"].load(_SCRIPT, msgspec.json.encode(launch.args), None)
     return await with_program(first, spec, context, supervisor.services.daemon_paths)
+
+
+async def draft_landing_again(retry: Retry, landing: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
+    """Draft the retry of a landing, which is a new one. What it knew of the worktrees may be out of date."""
+    args = await landing.journal.read(landing.state.created.args, dict)
+    given = {"runId": landing.state.run_id, "worktrees": args["named"], **args["options"]}
+    request = replace(
+        msgspec.convert(given, Land),
+        budget=msgspec.to_builtins(landing.state.budget.limits) or None,
+        foreground=retry.foreground,
+        idempotency_key=retry.idempotency_key,
+    )
+    return await draft_landing(request, landing, caller, supervisor)
 
 
 async def _allow_pull_requests(
@@ -122,13 +140,11 @@ async def _chosen(request: Land, run: RunState, context: LaunchContext) -> list[
         return worktrees_named(run, request.worktrees)
     for onto, landed in ({} if request.pr else _landed_by_target(run, request.onto)).items():
         git, ref = Git(run.checkout_of(landed[0]), context.catalog.env), f"refs/heads/{onto}"
-        there = await still_landed(git, landed, onto, ref) if ref in await git.refs(ref) else set()
+        there = await landed_tips(git, landed, landed[0].base, ref)
         for each in landed:
             landing = f"piewfctl land {run.short_id} {word(f'@{each.name}')}"
-            if each.name not in there:
-                context.warn(
-                    f"@{each.name} has landed, but {onto} no longer has its commit. To land it again: {landing}"
-                )
+            if each.latest not in there:
+                context.warn(f"@{each.name} has landed, but {onto} no longer has it. To land it again: {landing}")
             elif not each.dropped:
                 context.warn(f"@{each.name} has landed. To land what you have added to it since: {landing}")
     return landable(run)

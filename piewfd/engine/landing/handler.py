@@ -5,6 +5,7 @@ handler starts from the top, is given the logged outcomes, and goes on where it 
 """
 
 import shlex
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import anyio
@@ -13,14 +14,21 @@ from msgspec import Meta
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
-from piewf_protocol.events import CallPolicy, FunctionStarted, RunConfig, WorktreeCheckFailed, WorktreeLocation
+from piewf_protocol.events import (
+    CallPolicy,
+    FunctionStarted,
+    RunConfig,
+    WorktreeCheckFailed,
+    WorktreeLanded,
+    WorktreeLocation,
+)
 from piewf_protocol.landing import Landed, LastCommand
 from piewf_protocol.scope import Frame
 from piewfd.engine.landing import refusals
-from piewfd.engine.landing.commit_message import with_trailer
+from piewfd.engine.landing.commit_message import with_trailers
 from piewfd.engine.landing.pull_request import Submission
 from piewfd.engine.landing.refusals import Refusal
-from piewfd.engine.landing.steps import AdvanceHandler, Applied, ApplyHandler, InspectHandler, SignHandler, landed_event
+from piewfd.engine.landing.steps import AdvanceHandler, Applied, ApplyHandler, InspectHandler, SignHandler
 from piewfd.engine.live.context import LiveContext
 from piewfd.operations.handler import Handler, Handlers
 from piewfd.settings.files import project_file
@@ -33,8 +41,9 @@ _TRIES = 10
 _MENDS = 2
 _MEND_TURNS = 50
 _MESSAGE_LENGTH = 30_000
+_COMMIT = Path(__file__).with_name("commit.sh").read_text("utf-8")
 _BAD_MESSAGE = 65
-"""The exit code of the commit's command when a hook refuses the message."""
+"""Its exit code when a hook refuses the message."""
 
 # What the children did is of no use to a retry, which meets another target. What they mended stays in the worktree.
 _POLICY = CallPolicy(reuse="never", local=True)
@@ -110,6 +119,7 @@ class _Landing:
         self._context, self._state, self._calls = context, context.state, context.child_calls(_POLICY)
         self._name, self._onto, self._options = name, onto, options
         self._check = options.check or (context.config.settings.land_check or "").strip() or None
+        self._mended: list[Refusal] = []
 
     async def run(self) -> Landed:
         """Land the worktree. Other landings on the branch wait, except while an agent mends this one."""
@@ -120,12 +130,13 @@ class _Landing:
         queue = origin.landing_lock(self._state.worktrees[self._name].branch if self._options.pr else self._onto)
         if queue.locked() and self._state.created.lands:
             context.warn("Another landing has its turn, so this one waits. `piewfctl list` shows it.")
-        mended: list[Refusal] = []
+        mended = self._mended
         while True:
             try:
                 async with queue:
                     if not mended:
-                        await self._begin()
+                        context.emit(FunctionStarted(path=context.path))
+                        await self._take_in()
                     landed = await self._land()
                 break
             except Refusal as refusal:
@@ -135,39 +146,41 @@ class _Landing:
                 if len(mended) == (_MENDS if self._options.resolve else 0):
                     raise
                 await self._mend(refusal)
-                mended.append(refusal)
         await self._finish(landed)
         return landed
 
-    async def _begin(self) -> None:
+    async def _take_in(self) -> None:
         """Take in what a person has committed in the worktree, or to its branch."""
-        own = self._context.operation
-        self._context.emit(FunctionStarted(path=own.path))
-        if self._state.worktrees[self._name].dropped:
-            return
-        if not own.children:  # After a crash it goes on, as it would have without one.
-            await self._require_idle()
-        await self._ask("commit", self._name, within=self._name)
+        if not self._state.worktrees[self._name].dropped:
+            if not self._calls.is_replaying:
+                await self._require_idle()
+            await self._ask("commit", self._name, within=self._name)
 
     async def _require_idle(self) -> None:
         """Refuse work that is not finished. What a person has left uncommitted after the run, no diff has shown."""
         context, name = self._context, self._name
         if busy := [each for each in self._state.unsettled.values() if each.worktree == name and each.is_work]:
             raise WorkflowError(Code.LAND_FAILED, f"`{busy[0].title}` is still at work in it. Await that first.")
-        if runs := await context.other_runs_at_work(name):
+        if runs := (await context.sharers_of(name)).others_at_work(name):
             raise WorkflowError(Code.LAND_BLOCKED, f"The run {runs[0]} is at work in it. Wait for that.")
         if self._state.created.lands and (files := await context.worktrees.uncommitted_files(name)):
-            cause = f"It has uncommitted edits: {name_list(files)}. Commit or remove them, in"
+            cause = f"It has uncommitted edits: {name_list(files)}. Commit, remove or ignore them, in"
             raise WorkflowError(Code.LAND_BLOCKED, f"{cause} {self._state.worktrees[name].root}")
 
     async def _land(self) -> Landed:
         for _ in range(_TRIES):
             applied = await self._apply(with_steps=self._options.keep_commits)
+            if applied.overtaken_by:
+                raise refusals.Overtaken(applied.overtaken_by)
             if applied.conflicts:
                 raise refusals.conflict(applied, self._onto)
+            before_mending = [tip for each in self._mended for tip in (*each.applied.earlier, each.applied.tip)]
+            earlier = [*dict.fromkeys([*before_mending, *applied.earlier])]
             if applied.commit is None:
-                return Landed(applied.tip, self._onto, None)
-            landed = Landed(applied.tip, self._onto, await self._commit_and_check(applied), self._check)
+                return Landed(applied.tip, self._onto, None, earlier=earlier)
+            landed = Landed(
+                applied.tip, self._onto, await self._commit_and_check(applied), self._check, earlier=earlier
+            )
             pr = Submission(applied.message, self._check, self._options.draft) if self._options.pr else None
             if taken := await self._ask("advance", self._name, parent=applied.target, landed=landed, pr=pr):
                 return msgspec.convert(taken, Landed)
@@ -204,8 +217,11 @@ class _Landing:
 
     async def _commit(self, applied: Applied, scratch: str) -> str:
         commits, run_id = [applied.target], self._state.created.lands or self._state.run_id
-        for tree, message in applied.steps:
-            command = _commit_command(tree, commits[-1], with_trailer(message[:_MESSAGE_LENGTH], run_id))
+        for number, (tree, message) in enumerate(applied.steps, 1):
+            whole = with_trailers(
+                message[:_MESSAGE_LENGTH], run_id, applied.tip if number == len(applied.steps) else None
+            )
+            command = _commit_command(tree=tree, parent=commits[-1], message=whole, bad_message=_BAD_MESSAGE)
             made = await self._shell(command, scratch, label="git commit")
             if made["exitCode"] == _BAD_MESSAGE:
                 raise refusals.RefusedMessage(message, made)
@@ -220,7 +236,7 @@ class _Landing:
 
     async def _log_failed_check(self) -> None:
         """Tell the runs that share the worktree, so that none lands it unchecked or shows it as passing."""
-        if (check := self._context.operation.children[-1]) is self._calls.last:  # else a recovery is replaying it
+        if (check := self._calls.last) and not self._calls.is_replaying:
             failure = LastCommand(check.title, check.exit_code)
             await self._context.log_in_all_runs(WorktreeCheckFailed(name=self._name, check=failure))
 
@@ -230,8 +246,11 @@ class _Landing:
 
     async def _mend(self, refusal: Refusal) -> None:
         """Rebase the worktree itself on the target, and have an agent mend it there, where its work is kept."""
+        await self._take_in()
         applied = await self._apply(with_steps=True, target=refusal.applied.target)
-        assert applied.commit
+        if applied.tip != refusal.applied.tip or not applied.commit:
+            raise WorkflowError(Code.LAND_BLOCKED, "It has changed during the check.")
+        self._mended.append(refusal)
         await self._reset(self._name, applied.commit, f"Rebase on {self._onto}")
         task = refusals.mending_prompt(refusal, self._onto, self._check)
         try:
@@ -244,7 +263,7 @@ class _Landing:
         """Tell the runs that share the worktree, and drop it unless it is in use or holds something else."""
         worktree = self._state.worktrees[self._name]
         if landed.commit or not (worktree.landed or worktree.tip == worktree.base):
-            await self._context.log_in_all_runs(landed_event(worktree, landed))
+            await self._context.log_in_all_runs(WorktreeLanded(name=self._name, landed=landed))
         frame = Frame("worktree", self._name)
         is_open = any(count and frame in scope for scope, count in self._state.open_scopes.items())
         if is_open or worktree.tip != landed.tip:
@@ -276,18 +295,8 @@ async def refuse_ignored_check(config: RunConfig, cwd: str) -> None:
         )
 
 
-def _commit_command(tree: str, parent: str, message: str) -> str:
-    """Return a command that commits those files with the user's hooks, and prints the commit and what is left over.
-
-    The hooks are run one by one, since `git commit` would also run `post-commit`, which may push what is not checked.
-    """
-    hook = "GIT_EDITOR=: git hook run --ignore-missing"
-    return f"""\
-git read-tree -m -u HEAD {tree} && git reset --quiet --soft {parent} && {hook} pre-commit || exit 1
-file=$(git rev-parse --absolute-git-dir)/COMMIT_EDITMSG && printf '%s\\n' {shlex.quote(message)} > "$file" || exit 1
-{hook} prepare-commit-msg -- "$file" message && {hook} commit-msg -- "$file" || exit {_BAD_MESSAGE}
-git -c core.hooksPath=/dev/null commit --quiet --no-gpg-sign --file "$file" || exit 1
-git rev-parse HEAD && git status --porcelain"""
+def _commit_command(**variables: str | int) -> str:
+    return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in variables.items()) + _COMMIT
 
 
 LANDING_HANDLERS: Handlers = {

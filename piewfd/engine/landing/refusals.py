@@ -43,6 +43,14 @@ class RefusedMessage(WorkflowError):
         super().__init__(Code.LAND_CHECK_FAILED, f"{cause}\n{_shown(_of(result))}".rstrip())
 
 
+class Overtaken(WorkflowError):
+    """A later run has worked in the worktree, so it is that run's to land."""
+
+    def __init__(self, run_id: str) -> None:
+        super().__init__(Code.LAND_BLOCKED, f"The run {run_id} has changed it since.")
+        self.run_id = run_id
+
+
 def conflict(applied: Applied, onto: str) -> Refusal:
     files = "\n".join(f"- {each}" for each in applied.conflicts[:_PROMPTED_FILES])
     task = (
@@ -90,6 +98,8 @@ def explained(error: WorkflowError, run: RunState, name: str, options: dict[str,
     if isinstance(error, RefusedMessage):
         plain = _land_command(run, name, options | {"message": None, "keepCommits": False})
         steps = [f"To give it another: {plain} --message TEXT"]
+    elif isinstance(error, Overtaken):
+        steps = [f"To land it with those changes: {again.replace(_run_id(run), error.run_id, 1)}"]
     elif worktree.dropped and error.code == Code.LAND_FAILED:
         steps = [f"For its changes, as a patch: piewfctl diff {_run_id(run)} {word(f'@{name}')}"]
     elif isinstance(error, Refusal):

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 import msgspec
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from piewf_protocol.base import Json, Message
 from piewf_protocol.errors import Code, WorkflowError
@@ -18,8 +19,9 @@ from piewfd.engine.live.context import LiveContext
 from piewfd.operations.handler import Handler
 from piewfd.system.files import name_list, printable
 from piewfd.workspaces.changes import REBASED
-from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity, still_landed
+from piewfd.workspaces.landing.applying import OwnWork, Step, recommit_as_user, require_identity
 from piewfd.workspaces.landing.branch import LocalBranch, Target
+from piewfd.workspaces.landing.landed import landed_tips
 
 
 class Apply(Message, frozen=True):
@@ -45,6 +47,10 @@ class Applied(Message, frozen=True):
     conflicts: list[str] = []
     message: str = ""
     """What the changes are for."""
+    earlier: list[str] = []
+    """As in `Landed`."""
+    overtaken_by: str | None = None
+    """The short ID of a run that has added work which the run being landed lacks. Nothing is applied then."""
 
 
 class ApplyHandler(Handler[Apply, LiveContext]):
@@ -55,16 +61,36 @@ class ApplyHandler(Handler[Apply, LiveContext]):
         return msgspec.convert({**options, "worktree": subject}, Apply)
 
     async def run(self) -> Applied:
+        worktree = _unless_discarded(self.context, self.request.worktree)
+        earlier, overtaken_by = await self._other_tips(worktree)
+        if overtaken_by:
+            return Applied(worktree.tip, worktree.tip, None, overtaken_by=overtaken_by)
+        return replace(await self._apply(replace(worktree, tip=worktree.latest)), earlier=earlier)
+
+    async def _other_tips(self, worktree: Worktree) -> tuple[list[str], str | None]:
+        """List the tips that other runs know and this one includes, and name a run whose work it should not take."""
+        name, git = worktree.name, (await self.context.worktrees.origin_of(worktree.name)).git
+        lent = worktree.lent_at if self.context.state.created.lands else None
+        included = [*(worktree.landed.tips if worktree.landed else ()), *filter(None, [lent]), worktree.tip]
+        for run in (each.state for each in (await self.context.sharers_of(name)).of(name)):
+            tip, landed = run.worktrees[name].tip, run.worktrees[name].landed
+            if tip == lent or not await git.is_ancestor(tip, worktree.tip):
+                continue
+            is_later = lent and (tip == worktree.tip or not await git.is_ancestor(tip, lent))
+            if is_later and not run.created.lands and not (landed and lent in landed.tips):
+                return [], run.short_id
+            included.append(tip)
+        return [each for each in dict.fromkeys(included) if each != worktree.latest], None
+
+    async def _apply(self, worktree: Worktree) -> Applied:
         context, request, worktrees = self.context, self.request, self.context.state.worktrees
-        worktree, origin = (
-            _unless_discarded(context, request.worktree),
-            await context.worktrees.origin_of(request.worktree),
-        )
+        origin = await context.worktrees.origin_of(worktree.name)
         pull = await PullRequestTarget.find(context, worktree.name, request.onto) if request.pr else None
         git, target = origin.git, pull or LocalBranch(origin, request.onto)
         tip = request.target or await target.tip()
-        worktree = msgspec.structs.replace(worktree, tip=worktree.latest)
-        has_landed = worktree.landed and not pull and await still_landed(git, [worktree], request.onto, tip)
+        has_landed = (
+            worktree.landed and not pull and worktree.tip in await landed_tips(git, [worktree], worktree.base, tip)
+        )
         if has_landed or worktree.tip == worktree.base:
             return Applied(worktree.tip, tip, None)
         if worktree.dropped and not await git.has_commit(worktree.tip):
@@ -156,8 +182,8 @@ class AdvanceHandler(Handler[Advance, LiveContext]):
         # A stop must not come between the branch's move and its record. A push may be slow, and is found again.
         with nullcontext() if request.pr else context.shielded():
             if taken := await target.take(request.parent, landed.commit, is_repeat=context.operation.starts > 1):
-                landed = msgspec.structs.replace(landed, pull_request=taken.pull_request)
-                context.emit(landed_event(context.state.worktrees[request.worktree], landed))
+                landed = replace(landed, pull_request=taken.pull_request)
+                context.emit(WorktreeLanded(name=request.worktree, landed=landed))
         await checkpoint()
         return landed if taken else None
 
@@ -168,7 +194,3 @@ def _unless_discarded(context: LiveContext, name: str) -> Worktree:
     if context.state.created.lands and worktree.dropped and not worktree.landed and worktree.tip != worktree.base:
         raise WorkflowError(Code.LAND_FAILED, "It was dropped.")
     return worktree
-
-
-def landed_event(worktree: Worktree, landed: Landed) -> WorktreeLanded:
-    return WorktreeLanded(name=worktree.name, landed=landed, has_more=worktree.latest != landed.tip)

@@ -21,6 +21,7 @@ from piewfd.model.state import RunState, token_limit
 from piewfd.sandbox.confinement import DaemonPaths, SandboxPolicy
 from piewfd.settings.files import MAX_CONCURRENCY
 from piewfd.store.blobs import pack
+from piewfd.views.worktrees import last_commands
 from piewfd.workspaces.git import Git
 
 _NAME_LIMIT = 200
@@ -68,6 +69,7 @@ async def draft_launch(
     validated = (await languages.validate(submission)).unwrap()
     context, is_dry = validated.context, request.dry_run or validated.context.is_dry
     lent = lender.worktrees.values() if lender and not is_dry else ()
+    commands = last_commands(lender) if lender else {}
 
     created = replace(
         await first_event(
@@ -76,7 +78,9 @@ async def draft_launch(
         description=request.description or validated.description,
         parent_run_id=lender.run_id if lender else None,
         borrowed=[
-            replace(each, formerly=[], lent_at=each.tip) for each in lent if each.checked_out and not each.scratch
+            replace(each, formerly=[], lent_at=each.tip, checked=commands.get(each.name))
+            for each in lent
+            if each.checked_out and not each.scratch
         ],
         sandbox=Sandbox() if is_dry else _sandbox_for(submission, validated.sandbox, validated.network),
         dry_run=is_dry,

@@ -78,6 +78,11 @@ class ChildCalls:
         self.last: Operation | None = None
         """The child of the latest call."""
 
+    @property
+    def is_replaying(self) -> bool:
+        """Whether the log has later calls, so that what was decided at this point is not to be decided again."""
+        return bool(self._parent.children) and self._parent.children[-1] is not self.last
+
     async def ask(self, kind: str, subject: str, options: dict[str, Json], within: Scope = ()) -> Json:
         """Return the value of a call in the frames `within` the parent's scope, or raise its error."""
         parent, dispatcher = self._parent, self._dispatcher

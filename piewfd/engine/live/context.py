@@ -261,11 +261,9 @@ class LiveContext(LocalContext):
         """Open another run for reading."""
         return await self._resources.runs.open(run_id)
 
-    async def other_runs_at_work(self, worktree: str) -> list[str]:
-        """List the short IDs of the other runs that are using a worktree."""
-        resources = self._resources
-        sharers = await Sharers.find(resources.runs, resources.record, [self._state.worktrees[worktree]])
-        return sharers.others_at_work(worktree)
+    async def sharers_of(self, worktree: str) -> Sharers:
+        """Find the runs that have a worktree."""
+        return await Sharers.find(self._resources.runs, self._resources.record, [self._state.worktrees[worktree]])
 
     async def log_in_all_runs(self, event: Shared) -> None:
         """Log an event in this run and in every other that has the worktree, unless it is there already."""

@@ -85,7 +85,7 @@ class Dropper:
     async def drop_finished(self, result: str | None = None) -> None:
         """Drop the worktrees that have landed and, given a completed run's result, its own that changed nothing."""
         worktrees = [each for each in self._state.worktrees.values() if not each.scratch]
-        landed = [each for each in worktrees if each.landed and each.landed.tip == each.tip]
+        landed = [each for each in worktrees if each.landed and each.latest == each.tip]
         unchanged = [
             each
             for each in (worktrees if result is not None else ())
@@ -212,6 +212,10 @@ class Dropper:
             return []
         logged = {} if is_unasked else await self._logged_commits(worktree.name, runs)
         found = [work for ref in refs if (work := await dropping.unlogged_work(ref, worktree, {*safe, *logged}))]
+        if worktree.landed and not found:  # The log may have them, but whoever drops it takes all for landed.
+            for ref in (each for each in refs if each.name == f"refs/heads/{worktree.branch}"):
+                if await ref.commits_beyond(worktree.owner, safe):
+                    found.append(f"{ref.title} has later work of another run, which has not landed")
         too_large = list[str]()
         for commit in {each for ref in refs for each in await ref.commits_beyond(worktree.owner, safe)} & logged.keys():
             run, payload = logged[commit]

@@ -98,7 +98,7 @@ def _is_at_work(run: RunState, name: str) -> bool:
 def _is_new(event: Shared, run: RunState) -> bool:
     worktree = run.worktrees[event.name]
     if isinstance(event, WorktreeLanded):
-        return event.landed != worktree.carried
+        return [event.landed] != worktree.landings[-1:]
     if isinstance(event, WorktreeCheckFailed):
         return event.check != worktree.checked
     return worktree.dropped != isinstance(event, WorktreeDropped)

@@ -59,6 +59,9 @@ def _revision_of(run: StoredRun) -> int:
 async def _draft_successor(request: Retry | Fork, source: StoredRun, caller: Caller, supervisor: Supervisor) -> NewRun:
     """Draft a run like `source`, with its edit if there is one. It has inherited nothing yet."""
     state = source.state
+    if state.created.lands:
+        message = f"A landing has nothing to edit or to reuse. To try it again: piewfctl retry {state.short_id}"
+        raise WorkflowError(Code.INVALID_REQUEST, message)
     spec, revised, context = await _revise(request, source, caller, supervisor)
     created = replace(
         revised,

@@ -12,7 +12,7 @@ from piewf_protocol.results import Checked, Plan, RunResult
 from piewf_protocol.states import ENDED, INACTIVE
 from piewfd.engine import resume as resumption
 from piewfd.engine.archive.record import StoredRun
-from piewfd.engine.landing.draft import draft_landing
+from piewfd.engine.landing.draft import draft_landing, draft_landing_again
 from piewfd.engine.launch.context import Caller
 from piewfd.engine.launch.draft import NewRun, draft_launch
 from piewfd.engine.launch.language import Submission
@@ -107,6 +107,9 @@ async def retry(request: methods.Retry, peer: Peer, supervisor: Supervisor) -> R
     async def create(caller: Caller) -> StoredRun:
         source = await open_owned_run(request.run_id, request.context, supervisor, Code.RESUME_INCOMPATIBLE)
         async with supervisor.locks.on(family_lock(source.state.created.cwd)):
+            if source.state.created.lands and not (request.script or request.script_path or request.rerun):
+                source = await _retriable(request, caller, supervisor)
+                return await supervisor.create(await draft_landing_again(request, source, caller, supervisor))
             draft, _ = await _draft_retry(request, caller, supervisor)
             return await supervisor.create(draft)
 
@@ -132,13 +135,17 @@ async def fork(request: methods.Fork, peer: Peer, supervisor: Supervisor) -> Run
 
 
 async def _draft_retry(request: methods.Retry, caller: Caller, supervisor: Supervisor) -> tuple[NewRun, RetryPlanner]:
+    return await draft_retry(request, await _retriable(request, caller, supervisor), caller, supervisor)
+
+
+async def _retriable(request: methods.Retry, caller: Caller, supervisor: Supervisor) -> StoredRun:
     source = await open_owned_run(request.run_id, request.context, supervisor, Code.RESUME_INCOMPATIBLE)
     require_state(source.state, request.expected_state)
     may_take_any = request.by_person or not caller.session_id
     retriable = ENDED if may_take_any else {"failed", "completed"} if source.state.nulls else {"failed"}
     if source.state.state not in retriable:
         raise state_error(source.state, Code.RESUME_INCOMPATIBLE, ", so it cannot be retried from here")
-    return await draft_retry(request, source, caller, supervisor)
+    return source
 
 
 async def land(request: methods.Land, peer: Peer, supervisor: Supervisor) -> RunResult:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from piewf_protocol.errors import Code, WorkflowError
@@ -10,6 +10,7 @@ from piewf_protocol.events import Worktree
 from piewfd.system.files import printable
 from piewfd.workspaces.changes import Merged, apply_changes, start_of_changes, tree_with_entries, upstream_commits
 from piewfd.workspaces.git import Git
+from piewfd.workspaces.landing.landed import landed_commits, landed_tips, stack_of
 from piewfd.workspaces.launch_snapshots import SNAPSHOT_SUBJECT
 from piewfd.workspaces.repository import GITLINK
 from piewfd.workspaces.rewriting import ABSENT, Entry, differences
@@ -59,14 +60,13 @@ class OwnWork:
 
         `proposed` are the URLs of the worktree's pull requests whose changes that has, whatever became of the commits.
         """
-        *_, root = stack = _stack_of(worktree, others)
+        *_, root = stack = stack_of(worktree, others)
         upstream = [target, *await upstream_commits(git, {onto, worktree.launch_branch}), *await _pulled(git, stack)]
-        left_out = await _snapshots_in(git, worktree.tip, [root.base, *upstream])
-        left_out += await _landed_in(
-            git, stack, others, upstream, await still_landed(git, others, onto, target, proposed)
-        )
+        besides, tips = [root.base, *upstream], await landed_tips(git, others, root.base, target, proposed)
+        left_out = await _snapshots_in(git, worktree.tip, besides)
+        left_out += await landed_commits(git, worktree, others, besides, tips)
         options = ("-z", "--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H%x00%B")
-        fields = await git.fields("log", *options, worktree.tip, "--not", root.base, *upstream, *left_out, "--")
+        fields = await git.fields("log", *options, worktree.tip, "--not", *besides, *left_out, "--")
         commits = dict(zip(fields[::2], fields[1::2], strict=True))
         return cls(git, root, worktree.tip, upstream, commits, list(dict.fromkeys(left_out)))
 
@@ -77,8 +77,8 @@ class OwnWork:
     async def uncommitted_work(self, merged: Merged, target: str, snapshots: Collection[str]) -> list[str]:
         """List the files in which a merge would carry the user's uncommitted work after all, or depends on it.
 
-        The work may have edited an untracked file, or copied a snapshot's version, as a squash does. And a conflict
-        shows the work's side, with what it built on, unless the user has committed that file since.
+        The work may have its own version of an untracked file, or copied a snapshot's version, as a squash does.
+        And a conflict shows the work's side, with what it built on, unless the user has committed that file since.
         """
         if not snapshots:
             return []
@@ -93,9 +93,8 @@ class OwnWork:
             drafts = {file: new for file, (_, new) in drafted.items() if new.mode not in (ABSENT, GITLINK)}
             private = {file: new for file, new in drafts.items() if file not in committed}
             blobs = {each.blob for each in private.values()}
-            for file, (old, new) in compared[work].items():
-                if old == private.get(file) and drafted[file][0].mode == ABSENT != new.mode:
-                    found.add(file)
+            untracked = {file for file in private if drafted[file][0].mode == ABSENT}
+            found.update(file for file, (_, new) in compared[work].items() if file in untracked and new.mode != ABSENT)
             for file, (_, new) in compared[result].items():
                 if new == private.get(file) or (file in conflicts and new.blob in blobs):
                     found.add(file)
@@ -130,15 +129,6 @@ class OwnWork:
         return Merged(tree, conflicts or await _files_with_markers(self.git, target, tree))
 
 
-def _stack_of(worktree: Worktree, others: Sequence[Worktree]) -> list[Worktree]:
-    """List a worktree, the one from whose branch it was started, and so on."""
-    by_start = {name: each for each in others for name in (each.branch, *(old.branch for old in each.formerly))}
-    stack = [worktree]
-    while below := by_start.pop(stack[-1].started_from or "", None):
-        stack.append(below)
-    return stack
-
-
 async def _snapshots_in(git: Git, tip: str, besides: list[str]) -> list[str]:
     """List the snapshots in a history. One that a command has amended or rebased has another committer."""
     options = ("-z", "--no-show-signature", "--format=%H%x00%B", f"--committer=<{Git.email}>", "--fixed-strings")
@@ -158,38 +148,6 @@ async def _pulled(git: Git, stack: list[Worktree]) -> list[str]:
         and await git.has_commit(commit)
         and not (below and await git.is_ancestor(commit, below.tip))
     ]
-
-
-async def still_landed(
-    git: Git, worktrees: Iterable[Worktree], onto: str, target: str, proposed: Container[str] = ()
-) -> set[str]:
-    """Name the worktrees whose last landing the target has, which it does not if the user has undone that."""
-    landings = {each.name: each.carried for each in worktrees if each.carried and each.carried.onto == onto}
-    if not (commits := [each.commit for each in landings.values() if each.commit]):
-        return set()
-    listing = ("rev-list", "--ignore-missing", *commits)
-    found = {*(await git(*listing, "--no-walk", "--")).split()} - {*(await git(*listing, f"^{target}", "--")).split()}
-    return {name for name, each in landings.items() if each.commit in found or (each.pull_request or "") in proposed}
-
-
-async def _landed_in(
-    git: Git, stack: list[Worktree], worktrees: Sequence[Worktree], upstream: list[str], landed: Container[str]
-) -> list[str]:
-    """List the newest commits of a worktree whose changes have landed, with it or with another worktree.
-
-    Only commits of its own history count. So what it has never had, or has lost in a rollback, is never reverted.
-    """
-    if not (carriers := [each for each in worktrees if each.name in landed]):
-        return []
-    tip, besides = stack[0].tip, [stack[-1].base, *upstream]
-    history = set((await git("rev-list", tip, "--not", *besides, "--")).split())
-    taken = [above.base for above, below in pairwise(stack) if below.landed and below.name in landed]
-    for each in carriers:
-        root = _stack_of(each, worktrees)[-1] if each.started_from else each
-        if each.carried and not (root.started_from and root.base in history):  # else it left that much behind
-            taken += filter(None, (each.carried.tip, each.carried_from))
-    listed = (await git("rev-list", "--ignore-missing", "--boundary", tip, "--not", *besides, *taken, "--")).split()
-    return [each for each in ([it[1:] for it in listed if it[0] == "-"] if listed else [tip]) if each in history]
 
 
 async def _files_with_markers(git: Git, before: str, after: str) -> list[str]:

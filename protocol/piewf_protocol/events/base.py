@@ -171,16 +171,17 @@ class Worktree(Message, frozen=True):
     """Its tip when a parent run lent it."""
     scratch: bool = False
     """Whether a landing made it only to run a check in, so that it holds nobody's work."""
-    landed: Landed | None = None
-    """Its latest landing, unless it has been committed to since."""
-    carried: Landed | None = None
-    """Its latest landing in any case, whose changes the next one leaves out."""
-    carried_from: str | None = None
-    """Its `tip` when that landed. A landing may have mended and rebased it since this run saw it."""
+    landings: list[Landed] = []
+    """Its landings by any run, oldest first."""
     checked: LastCommand | None = None
     """Its last command, if that ran in another run or was a landing's check."""
     dropped: bool = False
     """Whether its folder and its branch are removed. Using it again checks it out anew."""
+
+    @property
+    def landed(self) -> Landed | None:
+        """The latest landing that has taken in all that this run has in it."""
+        return next((each for each in reversed(self.landings) if self.tip in each.tips), None)
 
     @property
     def latest(self) -> str:

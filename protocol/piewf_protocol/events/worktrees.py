@@ -87,8 +87,6 @@ class WorktreeLanded(BaseEvent, frozen=True, kw_only=True, tag="worktree.landed"
 
     name: str
     landed: Landed
-    has_more: bool = False
-    """Whether it was committed to while it landed, and so has work that has not."""
 
 
 class WorktreeCheckFailed(BaseEvent, frozen=True, kw_only=True, tag="worktree.check_failed"):
